@@ -1,0 +1,104 @@
+// Command amqproute checks, applies and operates a RabbitMQ topology that is
+// written in YAML.
+//
+// The package turns flags into library calls and results into text or JSON.
+// Each command has a file of its own and a line in [commands].
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+)
+
+// version is set at link time by release builds.
+var version string
+
+// commands lists every command, in the order that help shows them.
+func commands() []command {
+	return []command{
+		initCommand(),
+	}
+}
+
+// An exitStatus ends the program with that status and no further message. A
+// command returns one when its output has already said everything.
+type exitStatus int
+
+const (
+	exitFailure exitStatus = 1
+	exitDrift   exitStatus = 2
+)
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// errInterrupted is why a command's context ends at the first signal.
+var errInterrupted = errors.New("interrupted")
+
+func main() {
+	con := newConsole(os.Stdin, os.Stdout, os.Stderr)
+	ctx, interrupt := context.WithCancelCause(context.Background())
+
+	// With SIGPIPE caught, writing to a closed pipe is an error that a command
+	// can act on, and does not kill it in the middle of its work.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+
+	done := make(chan error, 1)
+	go func() { done <- newRoot(con).Run(ctx, os.Args) }()
+	for {
+		select {
+		case err := <-done:
+			if ctx.Err() != nil && errors.Is(err, context.Canceled) {
+				err = errInterrupted
+			}
+			os.Exit(int(con.finish(err)))
+		case <-signals:
+			if ctx.Err() != nil {
+				con.fail(errors.New("stopped by a second signal"))
+				os.Exit(int(exitFailure))
+			}
+			interrupt(errInterrupted)
+			if con.errIsTerminal {
+				con.notef("Stopping. Press Ctrl-C again to stop at once.")
+			}
+		}
+	}
+}
+
+// finish flushes the results, reports err and returns the status to exit with.
+func (c *console) finish(err error) exitStatus {
+	if flushErr := c.out.Flush(); err == nil {
+		err = flushErr
+	}
+	var status exitStatus
+	switch {
+	case err == nil:
+		return 0
+	case errors.As(err, &status):
+		return status
+	case !isClosedPipe(err): // whoever closed the pipe has seen enough
+		c.fail(err)
+	}
+	return exitFailure
+}
+
+func isClosedPipe(err error) bool {
+	var pathErr *os.PathError // tells stdout from a socket
+	return errors.As(err, &pathErr) && errors.Is(pathErr.Err, syscall.EPIPE)
+}
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
