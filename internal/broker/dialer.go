@@ -1,0 +1,189 @@
+package broker
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// ErrAccess means that the broker refused the login or the vhost.
+var ErrAccess = errors.New("access refused")
+
+// Options say where and how to connect. Only URL is required.
+type Options struct {
+	URL    string      // one URL, or several of one cluster with commas between them
+	VHost  string      // the topology's vhost; a URL that names another one is an error
+	TLS    *tls.Config // for amqps:// URLs
+	Name   string      // shown in the broker's connection list; by default the program's name
+	Logger *slog.Logger
+}
+
+// Dialer makes connections. It is safe for concurrent use.
+type Dialer struct {
+	options   Options
+	endpoints []Endpoint
+	preferred atomic.Int32 // index of the node that answered last
+	failure   atomic.Pointer[error]
+}
+
+// NewDialer checks the options without touching the network.
+func NewDialer(options Options) (*Dialer, error) {
+	endpoints, err := parseEndpoints(options.URL, options.VHost)
+	if err != nil {
+		return nil, err
+	}
+	if options.TLS != nil && slices.ContainsFunc(endpoints, func(e Endpoint) bool { return !e.TLS }) {
+		return nil, errors.New("a TLS configuration needs amqps:// URLs; amqp:// would connect without it")
+	}
+	if options.Logger == nil {
+		options.Logger = slog.Default()
+	}
+	if options.Name == "" {
+		options.Name = DefaultName("")
+	}
+	return &Dialer{options: options, endpoints: endpoints}, nil
+}
+
+// DefaultName names a connection after the program, its host and its role.
+func DefaultName(role string) string {
+	host, _ := os.Hostname()
+	name := fmt.Sprintf("%s@%s", filepath.Base(os.Args[0]), host)
+	if role == "" {
+		return name
+	}
+	return name + " " + role
+}
+
+// Endpoints lists the nodes in the order given.
+func (d *Dialer) Endpoints() []Endpoint { return slices.Clone(d.endpoints) }
+
+// Logger is the logger from the options, never nil.
+func (d *Dialer) Logger() *slog.Logger { return d.options.Logger }
+
+// Dial tries each node once, starting with the one that answered last.
+func (d *Dialer) Dial(ctx context.Context) (*Conn, error) {
+	var failures []error
+	first := int(d.preferred.Load())
+	for i := range d.endpoints {
+		at := (first + i) % len(d.endpoints)
+		conn, err := d.dial(ctx, d.endpoints[at])
+		if err == nil {
+			d.preferred.Store(int32(at)) //nolint:gosec // an index into a short list
+			d.failure.Store(nil)
+			return conn, nil
+		}
+		failures = append(failures, fmt.Errorf("connect to %s: %w", d.endpoints[at], err))
+		if ctx.Err() != nil {
+			return nil, errors.Join(failures...)
+		}
+	}
+	err := errors.Join(failures...)
+	d.failure.Store(&err)
+	return nil, err
+}
+
+// Redial keeps dialling, with jittered backoff, until it connects or ctx ends.
+// It retries a refused login too: a node that drops the socket while it
+// starts looks the same to the client.
+func (d *Dialer) Redial(ctx context.Context) (*Conn, error) {
+	var backoff Backoff
+	for backoff.Wait(ctx) {
+		conn, err := d.Dial(ctx)
+		if err == nil {
+			d.options.Logger.Info("reconnected to the broker", "connection", d.options.Name, "node", conn.Endpoint.Addr())
+			return conn, nil
+		}
+		if ctx.Err() == nil {
+			d.options.Logger.Warn("cannot reach the broker; still trying", "connection", d.options.Name, "error", err)
+		}
+	}
+	return nil, errors.Join(context.Cause(ctx), d.Failure())
+}
+
+// Failure is why the latest Dial failed, or nil if it connected.
+func (d *Dialer) Failure() error {
+	if err := d.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (d *Dialer) dial(ctx context.Context, e Endpoint) (*Conn, error) {
+	config := amqp.Config{
+		Vhost:      e.VHost,
+		Properties: amqp.Table{"product": "amqproute", "platform": "Go", "connection_name": d.options.Name},
+	}
+	if e.TLS {
+		var err error
+		if config.TLSClientConfig, err = e.TLSConfig(d.options.TLS); err != nil {
+			return nil, err
+		}
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, e.timeout(), fmt.Errorf("no answer within %s", e.timeout()))
+	defer cancel()
+	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", e.Addr())
+	if err != nil {
+		return nil, err
+	}
+	sock := newSocket(tcp)
+	config.Dial = func(string, string) (net.Conn, error) { return sock, nil }
+
+	stop := context.AfterFunc(ctx, func() { _ = sock.Close() })
+	connection, err := amqp.DialConfig(e.raw, config)
+	if !stop() {
+		return nil, context.Cause(ctx)
+	}
+	if err != nil {
+		_ = sock.Close()
+		return nil, explainHandshake(err)
+	}
+	return newConn(connection, sock, e), nil
+}
+
+func explainHandshake(err error) error {
+	var refusal *amqp.Error
+	switch {
+	case errors.Is(err, amqp.ErrCredentials):
+		return fmt.Errorf("%w: check the user name and password", ErrAccess)
+	case errors.Is(err, amqp.ErrSASL):
+		return fmt.Errorf("%w: the broker does not offer this auth_mechanism", ErrAccess)
+	case errors.Is(err, amqp.ErrVhost):
+		return fmt.Errorf("%w: the vhost does not exist, or the user has no permission in it", ErrAccess)
+	case errors.As(err, &refusal) && (refusal.Code == amqp.NotAllowed || refusal.Code == amqp.AccessRefused):
+		return fmt.Errorf("%w: %s", ErrAccess, refusal.Reason)
+	}
+	return err
+}
+
+// Backoff spaces out attempts: from 50 ms, doubling up to 5 s, each pause
+// shortened at random by up to half. The zero value is ready to use.
+type Backoff struct{ last time.Duration }
+
+// Wait pauses and reports whether ctx is still live.
+func (b *Backoff) Wait(ctx context.Context) bool {
+	b.last = min(max(2*b.last, 50*time.Millisecond), 5*time.Second)
+	return Sleep(ctx, b.last-rand.N(b.last/2)) //nolint:gosec // jitter needs no secrecy
+}
+
+// Sleep pauses for d and reports whether ctx is still live.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
