@@ -1,0 +1,209 @@
+package outbox
+
+import (
+	"bytes"
+	"fmt"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+)
+
+// sweepEvery is how long one slow queue can hold back the outcomes behind it.
+const sweepEvery = 25 * time.Millisecond
+
+// link is one channel in confirm mode, with the messages in flight on it.
+type link struct {
+	conn    *broker.Conn
+	channel *amqp.Channel
+	returns chan amqp.Return
+	closing chan *amqp.Error
+
+	mu     sync.Mutex
+	flight []*Pending // oldest first
+
+	busy   chan struct{} // flight gained a message
+	idle   chan struct{} // flight became empty
+	dead   chan struct{} // the channel closed and the settler is finished
+	reason *amqp.Error   // set before dead closes; nil after a clean close
+}
+
+// openLink takes the size of the window: the library drops a return that it
+// has no room for, and the message would then pass for delivered.
+func openLink(conn *broker.Conn, window int) (*link, error) {
+	channel, err := conn.Channel()
+	if err != nil {
+		return nil, err
+	}
+	l := &link{
+		conn: conn, channel: channel,
+		returns: channel.NotifyReturn(make(chan amqp.Return, window)),
+		closing: channel.NotifyClose(make(chan *amqp.Error, 1)),
+		busy:    make(chan struct{}, 1), idle: make(chan struct{}, 1), dead: make(chan struct{}),
+	}
+	if err := channel.Confirm(false); err != nil {
+		return nil, err
+	}
+	go l.settle()
+	return l, nil
+}
+
+// write sends the messages in one go and returns how many it took. It takes
+// fewer than all only when the channel has failed.
+func (l *link) write(messages []*Pending) (taken int) {
+	l.conn.Batch(func() {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		for _, p := range messages {
+			if !p.claim() {
+				p.drop()
+				taken++
+				continue
+			}
+			e := &p.envelope
+			confirm, err := l.channel.PublishWithDeferredConfirm(e.Exchange, e.Key, true, false, e.Publishing)
+			if err != nil {
+				return
+			}
+			p.confirm, p.returned = confirm, false
+			l.flight = append(l.flight, p)
+			taken++
+		}
+	})
+	signal(l.busy)
+	return taken
+}
+
+// quiet waits until nothing is in flight or timeout fires, and reports whether
+// the link is still alive.
+func (l *link) quiet(timeout <-chan time.Time) bool {
+	for l.oldest() != nil {
+		select {
+		case <-l.idle:
+		case <-timeout:
+			return true
+		case <-l.dead:
+			return false
+		}
+	}
+	return !closed(l.dead)
+}
+
+// oldest returns what closes when the oldest message in flight is confirmed.
+func (l *link) oldest() <-chan struct{} {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.flight) == 0 {
+		return nil
+	}
+	return l.flight[0].confirm.Done()
+}
+
+// settle is the settler goroutine. What it leaves in flight is in doubt.
+func (l *link) settle() {
+	defer close(l.dead)
+	sweep := time.NewTicker(sweepEvery)
+	defer sweep.Stop()
+	var finished []*Pending
+	for alive := true; alive; {
+		oldest, busy, tick := l.oldest(), l.busy, sweep.C
+		if oldest == nil {
+			signal(l.idle)
+			tick = nil
+		} else {
+			busy = nil
+		}
+		all := true
+		select {
+		case <-busy:
+			continue
+		case <-oldest:
+			all = false
+			if l.channel.IsClosed() {
+				l.reason, alive, all = <-l.closing, false, true
+			}
+		case <-tick:
+		case l.reason = <-l.closing:
+			alive = false
+		}
+		finished = l.collect(finished[:0], all)
+		for _, p := range finished {
+			p.settle(verdict(p))
+		}
+		clear(finished)
+	}
+}
+
+// collect takes the confirmed messages out of flight: the leading ones, or all.
+func (l *link) collect(finished []*Pending, all bool) []*Pending {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if all {
+		waiting := l.flight[:0]
+		for _, p := range l.flight {
+			if l.answered(p) {
+				finished = append(finished, p)
+			} else {
+				waiting = append(waiting, p)
+			}
+		}
+		clear(l.flight[len(waiting):])
+		l.flight = waiting
+	} else {
+		for len(l.flight) > 0 && l.answered(l.flight[0]) {
+			finished = append(finished, l.flight[0])
+			l.flight[0] = nil
+			l.flight = l.flight[1:]
+		}
+	}
+	// A return precedes its confirm on the wire, so by now the returns of all
+	// the finished messages are in the buffer.
+	for len(l.returns) > 0 {
+		blame(<-l.returns, finished, l.flight)
+	}
+	return finished
+}
+
+// answered tells the broker's answer from the library's, which reports every
+// message in flight as nacked when the channel closes.
+func (l *link) answered(p *Pending) bool {
+	return closed(p.confirm.Done()) && (p.confirm.Acked() || !l.channel.IsClosed())
+}
+
+// blame marks the message that a return is about. A return carries no tag and
+// ids may repeat, so it is matched by content. Messages that are alike in all
+// of it can stand in for each other.
+func blame(r amqp.Return, groups ...[]*Pending) {
+	var alike []*Pending
+	for _, group := range groups {
+		for _, p := range group {
+			e := &p.envelope
+			if p.returned || e.MessageId != r.MessageId || e.Key != r.RoutingKey || e.Exchange != r.Exchange ||
+				e.CorrelationId != r.CorrelationId || !bytes.Equal(e.Body, r.Body) {
+				continue
+			}
+			if fmt.Sprintf("%#v", map[string]any(e.Headers)) == fmt.Sprintf("%#v", map[string]any(r.Headers)) {
+				p.returned = true
+				return
+			}
+			alike = append(alike, p)
+		}
+	}
+	// The headers came back changed (the broker removes BCC, for one). To
+	// report a stored message as failed is safe, and the reverse is not.
+	for _, p := range alike {
+		p.returned = true
+	}
+}
+
+func verdict(p *Pending) error {
+	switch {
+	case !p.confirm.Acked():
+		return fmt.Errorf("%w (%s): a queue is full or unavailable; other queues may have kept a copy", ErrRejected, p.destination())
+	case p.returned:
+		return fmt.Errorf("%w (%s): no queue is bound to receive it", ErrUnroutable, p.destination())
+	}
+	return nil
+}

@@ -1,0 +1,205 @@
+package outbox
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/wire"
+)
+
+const (
+	batchBytes    = 64 << 10 // written with one system call
+	probePatience = time.Second
+	maxStrikes    = 3
+	maxProven     = 1 << 16
+)
+
+// writer owns the connection and the order in which messages go out.
+//
+// The broker refuses a message by closing the channel, which leaves all the
+// others in flight in doubt. So a message of a kind that has not passed yet
+// (the first to its exchange, the largest so far) travels alone.
+type writer struct {
+	box     *Box
+	backlog []*Pending // taken from the queue, or waiting to be resent
+	spare   []*Pending
+	proven  map[string]bool // exchanges that have taken a message
+	largest int             // the largest body that has passed
+}
+
+func newWriter(box *Box) *writer {
+	return &writer{box: box, proven: map[string]bool{}, largest: batchBytes}
+}
+
+// run returns when ctx ends, with every message settled.
+func (w *writer) run(ctx context.Context, conn *broker.Conn) {
+	defer func() {
+		for _, p := range append(w.backlog, w.box.take(nil)...) {
+			p.drop()
+		}
+	}()
+	for {
+		w.serve(ctx, conn)
+		if ctx.Err() != nil {
+			return
+		}
+		w.box.dialer.Logger().Warn("lost the publishing connection; reconnecting", "error", conn.Err(), "unconfirmed", len(w.backlog))
+		var err error
+		if conn, err = w.box.dialer.Redial(ctx); err != nil {
+			return
+		}
+		w.box.conn.Store(conn)
+	}
+}
+
+// serve uses one channel after another until the connection or ctx ends.
+func (w *writer) serve(ctx context.Context, conn *broker.Conn) {
+	ctx, cancel := context.WithCancel(ctx)
+	context.AfterFunc(ctx, conn.Close)
+	defer func() {
+		cancel()
+		<-conn.Done()
+	}()
+	for {
+		l, err := openLink(conn, int(w.box.capacity/w.box.minWeight))
+		if err != nil {
+			return
+		}
+		w.pump(l)
+		<-l.dead
+		w.recover(l)
+	}
+}
+
+// pump writes until the link fails.
+func (w *writer) pump(l *link) {
+	for {
+		for len(w.backlog) == 0 {
+			clear(w.spare)
+			if w.spare = w.box.take(w.spare[:0]); len(w.spare) > 0 {
+				w.backlog = w.spare
+				break
+			}
+			select {
+			case <-w.box.wake:
+			case <-l.dead:
+				return
+			}
+		}
+		if !w.step(l) {
+			return
+		}
+	}
+}
+
+// step deals with the head of the backlog, and reports whether the link is alive.
+func (w *writer) step(l *link) bool {
+	// Under an alarm, messages stay here, where their senders can withdraw them.
+	for l.conn.Blocked() != "" {
+		select {
+		case <-time.After(sweepEvery):
+		case <-l.dead:
+			return false
+		}
+	}
+	limit := l.conn.Config.FrameSize
+	n, size := 0, 0
+	for n < len(w.backlog) && size < batchBytes && w.routine(w.backlog[n], limit) {
+		size += w.backlog[n].frame + len(w.backlog[n].envelope.Body)
+		n++
+	}
+	switch head := w.backlog[0]; {
+	case n > 0:
+		return w.write(l, n)
+	case head.state.Load()&withdrawn != 0:
+		head.drop()
+	case limit > 0 && head.frame > limit:
+		head.settle(fmt.Errorf("%w: the headers take about %d bytes, and the broker's frame_max is %d", wire.ErrTooLarge, head.frame, limit))
+	default:
+		return w.probe(l, head)
+	}
+	w.backlog = w.backlog[1:]
+	return true
+}
+
+// routine reports whether a message can travel with others.
+func (w *writer) routine(p *Pending, frameLimit int) bool {
+	return !p.suspect && w.proven[p.envelope.Exchange] && len(p.envelope.Body) <= w.largest &&
+		(frameLimit <= 0 || p.frame <= frameLimit)
+}
+
+func (w *writer) write(l *link, n int) bool {
+	taken := l.write(w.backlog[:n])
+	w.backlog = w.backlog[taken:]
+	if taken < n && !l.channel.IsClosed() {
+		l.conn.Abort()
+	}
+	return taken == n
+}
+
+// probe sends the head of the backlog with nothing else in flight. For a
+// message that is only untried, a slow queue is not worth a long wait.
+func (w *writer) probe(l *link, p *Pending) bool {
+	exchange, size, suspect := p.envelope.Exchange, len(p.envelope.Body), p.suspect
+	patience := func() <-chan time.Time {
+		if suspect {
+			return nil
+		}
+		return time.After(probePatience)
+	}
+	if !l.quiet(patience()) || !w.write(l, 1) || !l.quiet(patience()) {
+		return false
+	}
+	if len(w.proven) >= maxProven {
+		clear(w.proven)
+	}
+	w.proven[exchange], w.largest = true, max(w.largest, size)
+	return true
+}
+
+// recover puts what a dead link left in doubt back at the head of the backlog.
+// If the broker closed it over a message, that message is among them: alone,
+// it fails; with others, each goes alone until it shows.
+func (w *writer) recover(l *link) {
+	doubtful, reason := l.flight, l.reason
+	if reason != nil && reason.Server && reason.Code != amqp.ConnectionForced {
+		for _, p := range doubtful {
+			p.suspect = true
+		}
+		if len(doubtful) == 1 && w.convict(doubtful[0], reason) {
+			doubtful = nil
+		}
+	}
+	w.backlog, w.spare = append(doubtful, w.backlog...), nil
+}
+
+// convict fails the only message that was in flight, and reports whether it
+// did. A closed connection may have had another cause, so that takes repeats.
+func (w *writer) convict(p *Pending, reason *amqp.Error) bool {
+	if p.strikes++; !reason.Recover && p.strikes < maxStrikes {
+		return false
+	}
+	delete(w.proven, p.envelope.Exchange)
+	for _, other := range w.backlog {
+		other.suspect = false
+	}
+	p.settle(refusal(p, reason))
+	return true
+}
+
+func refusal(p *Pending, reason *amqp.Error) error {
+	switch {
+	case reason.Code == amqp.NotFound:
+		return fmt.Errorf("%w (%s): the exchange does not exist; run `amqproute apply`", ErrUnroutable, p.destination())
+	case strings.Contains(reason.Reason, "message size"):
+		return fmt.Errorf("%w (%s): %s", wire.ErrTooLarge, p.destination(), reason.Reason)
+	case !reason.Recover:
+		return fmt.Errorf("%w (%s): the broker closes the connection whenever it is sent: %s", ErrUnknown, p.destination(), reason.Reason)
+	}
+	return fmt.Errorf("%w (%s): %s", ErrRejected, p.destination(), reason.Reason)
+}
