@@ -1,0 +1,170 @@
+// Package rabbitnode runs the machine's rabbitmq-server as a private node or
+// cluster that tests may break: on free loopback ports, in a temporary folder,
+// with its own Erlang port mapper. Nothing of it outlives this process.
+package rabbitnode
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/amqproute/amqproute/internal/testbed/child"
+)
+
+// Options adjust a node. The zero value gives RabbitMQ's defaults and the
+// management plugin.
+type Options struct {
+	// Config holds further lines of rabbitmq.conf.
+	Config string
+	// Plugins names further plugins to enable.
+	Plugins []string
+}
+
+// A Node is one RabbitMQ server. Its addresses stay the same across restarts.
+// Kill and Restart must not run at the same time as each other.
+type Node struct {
+	// Name is the Erlang node name, as the management API reports it.
+	Name string
+
+	site    *site
+	dir     string
+	process *child.Process
+
+	amqpPort, managementPort, distributionPort int
+}
+
+// URL is the AMQP address of the default vhost, with an administrator's login.
+func (n *Node) URL() string { return "amqp://guest:guest@" + child.Addr(n.amqpPort) + "/" }
+
+// ManagementURL is the address of the management API, with the same login.
+func (n *Node) ManagementURL() string { return "http://guest:guest@" + child.Addr(n.managementPort) }
+
+// Kill ends the node with SIGKILL and returns once its port is closed. Its
+// data stays for Restart.
+func (n *Node) Kill() {
+	if n.process == nil {
+		return
+	}
+	n.process.Kill()
+	n.process = nil
+	// The process was a start script, and the virtual machine dies a moment later.
+	for range 1000 {
+		conn, err := net.Dial("tcp", child.Addr(n.amqpPort))
+		if err != nil {
+			return
+		}
+		_ = conn.Close()
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// Restart kills the node if it runs, starts it on the data that it left, and
+// returns once it takes connections.
+func (n *Node) Restart(ctx context.Context) error {
+	n.Kill()
+	logPath := filepath.Join(n.dir, "console.log")
+	log, err := os.Create(logPath)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+
+	// Each quorum queue holds files open, and a shell's usual limit is 1,024.
+	cmd := exec.Command("/bin/sh", "-c", `ulimit -n 65536 2>/dev/null || ulimit -n "$(ulimit -Hn)"; exec "$0"`,
+		n.site.program("rabbitmq-server"))
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = n.environment(), n.dir, log, log
+	if n.process, err = child.Start(cmd); err != nil {
+		return err
+	}
+	for _, port := range []int{n.managementPort, n.amqpPort} {
+		if err := n.process.AwaitPort(ctx, port); err != nil {
+			n.Kill()
+			return fmt.Errorf("start rabbitmq-server: %w\n%s", err, tail(logPath))
+		}
+	}
+	return nil
+}
+
+// SetMemoryAlarm raises or clears a real memory alarm, which blocks publishers
+// throughout a cluster. A restart clears it too.
+func (n *Node) SetMemoryAlarm(ctx context.Context, on bool) error {
+	watermark := "0.6"
+	if on {
+		watermark = "0.0000001"
+	}
+	_, err := n.Control(ctx, "set_vm_memory_high_watermark", watermark)
+	return err
+}
+
+// Control runs rabbitmqctl against the node and returns what it prints.
+func (n *Node) Control(ctx context.Context, args ...string) (string, error) {
+	cmd := exec.CommandContext(ctx, n.site.program("rabbitmqctl"), append([]string{"--quiet"}, args...)...)
+	cmd.Env, cmd.Dir = n.environment(), n.dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("rabbitmqctl %s: %w\n%s", args[0], err, out)
+	}
+	return string(bytes.TrimSpace(out)), nil
+}
+
+// writeConfig makes the node's folder. peers includes the node itself.
+func (n *Node) writeConfig(opts Options, peers []*Node) error {
+	config := fmt.Sprintf(`listeners.tcp.default = %s
+management.tcp.ip = 127.0.0.1
+management.tcp.port = %d
+distribution.listener.interface = 127.0.0.1
+`, child.Addr(n.amqpPort), n.managementPort)
+	lines := []string{config, opts.Config}
+	if len(peers) > 1 {
+		lines = append(lines, "cluster_formation.peer_discovery_backend = classic_config")
+		for i, peer := range peers {
+			lines = append(lines, fmt.Sprintf("cluster_formation.classic_config.nodes.%d = %s", i+1, peer.Name))
+		}
+	}
+	plugins := append([]string{"rabbitmq_management"}, opts.Plugins...)
+
+	if err := os.Mkdir(n.dir, 0o700); err != nil {
+		return err
+	}
+	if err := os.WriteFile(filepath.Join(n.dir, "plugins"), []byte("["+strings.Join(plugins, ",")+"].\n"), 0o600); err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(n.dir, "rabbitmq.conf"), []byte(strings.Join(lines, "\n")+"\n"), 0o600)
+}
+
+// environment points every file that RabbitMQ reads into the node's folder, so
+// that a RabbitMQ installed as a service lends it no settings.
+func (n *Node) environment() []string {
+	env := append(n.site.environment(),
+		"RABBITMQ_NODENAME="+n.Name,
+		fmt.Sprint("RABBITMQ_DIST_PORT=", n.distributionPort),
+		"RABBITMQ_LOGS=-",
+	)
+	for name, file := range map[string]string{
+		"RABBITMQ_ADVANCED_CONFIG_FILE": "advanced.config",
+		"RABBITMQ_CONFIG_FILE":          "rabbitmq.conf",
+		"RABBITMQ_CONFIG_FILES":         "conf.d",
+		"RABBITMQ_CONF_ENV_FILE":        "rabbitmq-env.conf",
+		"RABBITMQ_ENABLED_PLUGINS_FILE": "plugins",
+		"RABBITMQ_LOG_BASE":             "log",
+		"RABBITMQ_MNESIA_BASE":          "data",
+	} {
+		env = append(env, name+"="+filepath.Join(n.dir, file))
+	}
+	return env
+}
+
+// tail returns the end of a log, or why it cannot be read.
+func tail(path string) string {
+	log, err := os.ReadFile(path)
+	if err != nil {
+		return err.Error()
+	}
+	return string(log[max(0, len(log)-4000):])
+}
