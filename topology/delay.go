@@ -1,0 +1,111 @@
+package topology
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"math/bits"
+	"strconv"
+	"time"
+
+	"github.com/amqproute/amqproute/routing"
+)
+
+// The delay ladder writes a delay in binary. Level n is a headers exchange and
+// a queue that holds a message for delayUnit * 2^n. A message waits in the
+// levels whose header it carries and falls past the others, down to delayOut,
+// which hands it to the queues that its headers name.
+const (
+	delayUnit   = 250 * time.Millisecond
+	delayPrefix = "amqproute.delay."
+	delayOut    = delayPrefix + "out"
+
+	// DelayDeadQueue receives the delayed messages whose queues no longer exist.
+	DelayDeadQueue = delayPrefix + "dead"
+)
+
+// Errors of [Topology.Delay].
+var (
+	ErrNoDelayedDelivery = errors.New("the topology has no delayed delivery")
+	ErrDelayTooLong      = errors.New("the delay is too long")
+)
+
+// Delay returns the exchange to publish to, and the headers to add, so that a
+// message reaches the given queues of the file after d, which is rounded up to
+// a quarter of a second. The caller owns the map.
+func (t *Topology) Delay(d time.Duration, queues []string) (exchange string, headers map[string]any, err error) {
+	if t.MaxDelay == 0 {
+		return "", nil, fmt.Errorf("%w: add `delayed_delivery: {max: 30d}` to the file and apply it", ErrNoDelayedDelivery)
+	}
+	if d > t.MaxDelay {
+		return "", nil, fmt.Errorf("%w: %s is more than delayed_delivery.max, %s; raise it and apply the file",
+			ErrDelayTooLong, FormatDuration(d), FormatDuration(t.MaxDelay))
+	}
+	units := delayUnits(d)
+	headers = make(map[string]any, bits.OnesCount64(units)+len(queues))
+	for _, name := range queues {
+		if _, ok := t.queues[name]; !ok {
+			return "", nil, fmt.Errorf("cannot delay a message for %q: only the queues that the file lists take delayed messages", name)
+		}
+		headers[destinationHeader(name)] = true
+	}
+	for rest := units; rest != 0; rest &= rest - 1 {
+		headers[waitHeader(bits.TrailingZeros64(rest))] = true
+	}
+	return levelName(bits.Len64(units) - 1), headers, nil
+}
+
+func delayUnits(d time.Duration) uint64 {
+	return uint64((max(d, 0) + delayUnit - 1) / delayUnit)
+}
+
+// levelName names a level's exchange and queue. Below level 0 is the way out.
+func levelName(level int) string {
+	if level < 0 {
+		return delayOut
+	}
+	return delayPrefix + FormatDuration(delayUnit<<level)
+}
+
+func waitHeader(level int) string { return "amqproute-wait-" + strconv.Itoa(level) }
+
+func destinationHeader(queue string) string {
+	const prefix = "amqproute-to-"
+	if len(prefix)+len(queue) > maxName {
+		return fmt.Sprintf("%s%x", prefix, sha256.Sum256([]byte(queue)))
+	}
+	return prefix + queue
+}
+
+func (o *Objects) addLadder(t *Topology) {
+	shared := Purpose{Role: RoleDelay}
+	for level := range bits.Len64(delayUnits(t.MaxDelay)) {
+		name, below := levelName(level), levelName(level-1)
+		o.addDelayExchange(name, below)
+		o.addWaitingQueue(name, delayUnit<<level, below, shared)
+		o.addDelayBinding(name, name, waitHeader(level), shared)
+	}
+	o.addDelayExchange(delayOut, Inlet(DelayDeadQueue))
+	o.addDeadQueue(DelayDeadQueue, "")
+	for _, q := range t.Queues {
+		purpose, destination := Purpose{RoleDelay, q.Name}, q.Name
+		if q.buffered { // a few messages refused by a full queue would stall a level for everyone
+			destination = q.Name + ".due"
+			o.addWaitingQueue(destination, time.Millisecond, Inlet(q.Name), purpose)
+		}
+		o.addDelayBinding(delayOut, destination, destinationHeader(q.Name), purpose)
+	}
+}
+
+func (o *Objects) addDelayExchange(name, alternate string) {
+	o.Exchanges = append(o.Exchanges, ExchangeObject{
+		Purpose: Purpose{Role: RoleDelay}, Name: name, Type: routing.Headers, Durable: true,
+		Arguments: map[string]any{argAlternate: alternate},
+	})
+}
+
+func (o *Objects) addDelayBinding(exchange, queue, header string, purpose Purpose) {
+	o.Bindings = append(o.Bindings, BindingObject{
+		Purpose: purpose, Source: exchange, Destination: queue, Arguments: map[string]any{argMatch: "all", header: true},
+	})
+}

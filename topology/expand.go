@@ -1,0 +1,109 @@
+package topology
+
+import (
+	"math"
+	"time"
+
+	"github.com/amqproute/amqproute/routing"
+)
+
+// unreachableLimit is the delivery limit of generated queues. It is positive
+// because RabbitMQ 3.13 reads -1 as "drop at the first return".
+const unreachableLimit = int64(math.MaxInt32)
+
+// expand derives the broker objects and the routing table from the model.
+func (t *Topology) expand() {
+	routes := make([]routing.Route, len(t.Routes))
+	for i, r := range t.Routes {
+		routes[i] = routing.Route{Task: r.Task, Exchange: r.Exchange, Key: r.Key, FixedKey: r.FixedKey}
+		if r.Queue != "" {
+			routes[i].Exchange = Inlet(r.Queue)
+		}
+		if q, ok := t.queues[r.Queue]; ok {
+			q.routed = true
+		}
+	}
+
+	o := &Objects{}
+	for _, e := range t.Exchanges {
+		o.Exchanges = append(o.Exchanges, ExchangeObject{
+			Name: e.Name, Type: e.Type, Durable: e.Durable, AutoDelete: e.AutoDelete, Internal: e.Internal,
+			Arguments: e.Arguments, External: e.External,
+		})
+		o.addBindings(e.Name, true, e.Bindings)
+	}
+	for _, q := range t.Queues {
+		q.buffered = t.MaxDelay > 0 && q.rejectsWhenFull()
+		o.addQueue(q)
+	}
+	if t.MaxDelay > 0 {
+		o.addLadder(t)
+	}
+	for _, p := range t.Policies {
+		o.Policies = append(o.Policies, p.PolicyObject)
+	}
+	t.objects, t.router = o, o.compile(routes)
+}
+
+func (o *Objects) addBindings(destination string, toExchange bool, bindings []*Binding) {
+	for _, b := range bindings {
+		o.Bindings = append(o.Bindings, BindingObject{
+			Source: b.Exchange, Destination: destination, ToExchange: toExchange, Key: b.Key, Arguments: b.Arguments,
+		})
+	}
+}
+
+func (o *Objects) addQueue(q *Queue) {
+	o.Queues = append(o.Queues, QueueObject{
+		Name: q.Name, Type: q.Type, Durable: q.Durable, AutoDelete: q.AutoDelete, Arguments: q.Arguments, External: q.External,
+	})
+	o.addBindings(q.Name, false, q.Bindings)
+	if q.HasInlet() {
+		o.addInlet(q.Name, Purpose{RoleInlet, q.Name})
+	}
+	for _, delay := range q.RetryDelays() {
+		name, _ := q.RetryQueue(delay)
+		o.addWaitingQueue(name, delay, Inlet(q.Name), Purpose{RoleRetry, q.Name})
+		o.addInlet(name, Purpose{RoleRetry, q.Name})
+	}
+	if name, ok := q.DeadQueue(); ok {
+		o.addDeadQueue(name, q.Name)
+	}
+}
+
+func (o *Objects) addInlet(queue string, purpose Purpose) {
+	inlet := Inlet(queue)
+	o.Exchanges = append(o.Exchanges, ExchangeObject{Purpose: purpose, Name: inlet, Type: routing.Fanout, Durable: true})
+	o.Bindings = append(o.Bindings, BindingObject{Purpose: purpose, Source: inlet, Destination: queue})
+}
+
+// addWaitingQueue adds a queue that holds each message for a delay and then
+// hands it to the next exchange, keeping it until that is confirmed.
+func (o *Objects) addWaitingQueue(name string, delay time.Duration, next string, purpose Purpose) {
+	o.Queues = append(o.Queues, QueueObject{Purpose: purpose, Name: name, Type: Quorum, Durable: true, Arguments: map[string]any{
+		argQueueType:     string(Quorum),
+		argTTL:           delay.Milliseconds(),
+		argDeadExchange:  next,
+		argDeadStrategy:  atLeastOnce,
+		argOverflow:      rejectPublish,
+		argDeliveryLimit: unreachableLimit,
+	}})
+}
+
+func (o *Objects) addDeadQueue(name, owner string) {
+	purpose := Purpose{RoleDead, owner}
+	o.Queues = append(o.Queues, QueueObject{Purpose: purpose, Name: name, Type: Quorum, Durable: true, Arguments: map[string]any{
+		argQueueType:     string(Quorum),
+		argDeliveryLimit: unreachableLimit,
+	}})
+	o.addInlet(name, purpose)
+}
+
+func (q *Queue) hasLengthLimit() bool {
+	return q.Type != Stream && (q.Arguments[argMaxLength] != nil || q.Arguments[argMaxBytes] != nil)
+}
+
+func (q *Queue) rejectsWhenFull() bool {
+	overflow := q.Arguments[argOverflow]
+	return q.hasLengthLimit() && (overflow == rejectPublish || overflow == rejectPublishDead)
+}

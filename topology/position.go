@@ -1,0 +1,27 @@
+package topology
+
+import "fmt"
+
+// Position is a place in a file. Lines and columns count characters from 1, and
+// are 0 where they are not known.
+type Position struct {
+	File   string `json:"file"`
+	Line   int    `json:"line"`
+	Column int    `json:"column"`
+}
+
+// String returns file:line:column, leaving out what is not known.
+func (p Position) String() string {
+	switch {
+	case p.Line == 0:
+		return p.File
+	case p.Column == 0:
+		return fmt.Sprintf("%s:%d", p.File, p.Line)
+	}
+	return fmt.Sprintf("%s:%d:%d", p.File, p.Line, p.Column)
+}
+
+// Origin records where the file defines an object.
+type Origin struct {
+	Position Position
+}
