@@ -1,0 +1,37 @@
+# Programs that the machine lacks are installed into TOOLS by scripts/provide.
+export TOOLS ?= $(CURDIR)/.tools
+export PATH := $(TOOLS)/bin:$(PATH)
+
+PACKAGES ?= ./...
+GOTEST ?= go test
+TESTFLAGS ?=
+
+MODULES := $(dir $(wildcard go.mod */go.mod))
+WITH_BROKER := go run ./internal/testbed/withbroker
+
+.PHONY: help build install demo test lint clean
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+build: ## build bin/amqproute
+	go build -o bin/amqproute ./cmd/amqproute
+
+install: ## install amqproute into Go's bin folder
+	go install ./cmd/amqproute
+
+demo: export AMQPROUTE_TEST_URL :=
+demo: build ## route, retry, park and replay tasks on a throwaway RabbitMQ
+	@scripts/provide broker
+	@$(WITH_BROKER) scripts/demo
+
+test: ## run every test with the race detector, on one shared RabbitMQ
+	@scripts/provide rabbitmq
+	AMQPROUTE_TEST_REQUIRED=1 $(WITH_BROKER) $(GOTEST) -race -count=1 -timeout=15m $(TESTFLAGS) $(PACKAGES)
+
+lint: ## run go vet, golangci-lint, shellcheck and ruff
+	@scripts/provide linters
+	@scripts/lint $(MODULES)
+
+clean: ## remove what was built and installed here
+	rm -rf bin dist .tools

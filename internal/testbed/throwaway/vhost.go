@@ -1,0 +1,72 @@
+package throwaway
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/url"
+	"regexp"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/management"
+)
+
+// A VHost is an empty vhost made for one use.
+type VHost struct {
+	// URL leads to this vhost. Both addresses carry a login.
+	Name, URL, ManagementURL string
+
+	api *management.Client
+}
+
+// authorityAndPath matches each URL of a list up to its query.
+var authorityAndPath = regexp.MustCompile(`(?i)(amqps?://(?:[^/?]*?@)?[^/?,]*)(?:/[^?,]*)?`)
+
+// CreateVHost makes a vhost in which the broker's user may do everything. The
+// caller deletes it.
+func (b *Broker) CreateVHost(ctx context.Context, name string) (*VHost, error) {
+	dialer, err := broker.NewDialer(broker.Options{URL: b.URL})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", EnvURL, err)
+	}
+	node := dialer.Endpoints()[0]
+	v := &VHost{
+		Name:          name,
+		URL:           authorityAndPath.ReplaceAllString(b.URL, "${1}/"+url.QueryEscape(name)),
+		ManagementURL: managementURL(b.ManagementURL, node),
+	}
+	if v.api, err = management.New(management.Options{URL: v.ManagementURL}); err != nil {
+		return nil, fmt.Errorf("%s: %w", EnvManagementURL, err)
+	}
+	defer v.api.Close()
+	if err := v.api.CreateVHost(ctx, name, node.User); err != nil {
+		return nil, fmt.Errorf("create a vhost on the RabbitMQ from %s (%s names its management API): %w", b.Source, EnvManagementURL, err)
+	}
+	return v, nil
+}
+
+// managementURL completes the given address, which may be empty, from node.
+func managementURL(given string, node broker.Endpoint) string {
+	u, err := url.Parse(given)
+	switch {
+	case err != nil:
+		return given // the management client says what is wrong with it
+	case given == "" && node.TLS:
+		u = &url.URL{Scheme: "https", Host: net.JoinHostPort(node.Host, "15671")}
+	case given == "":
+		u = &url.URL{Scheme: "http", Host: net.JoinHostPort(node.Host, "15672")}
+	}
+	if u.User == nil {
+		u.User = url.UserPassword(node.User, node.Password)
+	}
+	return u.String()
+}
+
+// Delete removes the vhost with all that it holds, and closes its connections.
+func (v *VHost) Delete(ctx context.Context) error {
+	defer v.api.Close()
+	if err := v.api.DeleteVHost(ctx, v.Name); err != nil {
+		return fmt.Errorf("delete vhost %s: %w", v.Name, err)
+	}
+	return nil
+}
