@@ -72,12 +72,12 @@ func Get(ctx context.Context) (*Broker, error) {
 	switch {
 	case localErr == nil:
 		return b, nil
-	case !errors.Is(dockerErr, ErrNoDocker):
-		return nil, errors.Join(dockerErr, localErr)
-	case errors.Is(localErr, rabbitnode.ErrNotInstalled):
-		return nil, ErrUnavailable
-	default:
+	case errors.Is(dockerErr, ErrUnavailable):
 		return nil, localErr
+	case errors.Is(localErr, ErrUnavailable):
+		return nil, dockerErr
+	default:
+		return nil, errors.Join(dockerErr, localErr)
 	}
 }
 
@@ -88,6 +88,9 @@ func (b *Broker) Environ() []string {
 
 func startLocal(ctx context.Context) (*Broker, error) {
 	cluster, err := rabbitnode.Start(ctx, 1, rabbitnode.Options{})
+	if errors.Is(err, rabbitnode.ErrNotInstalled) {
+		return nil, ErrUnavailable
+	}
 	if err != nil {
 		return nil, err
 	}

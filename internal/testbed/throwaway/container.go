@@ -2,7 +2,6 @@ package throwaway
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 
@@ -14,15 +13,12 @@ import (
 	"github.com/testcontainers/testcontainers-go/wait"
 )
 
-// ErrNoDocker means that no Docker engine answers.
-var ErrNoDocker = errors.New("no Docker engine answers")
-
 const amqpPort, managementPort = "5672/tcp", "15672/tcp"
 
 func startContainer(ctx context.Context, image string) (*Broker, error) {
 	engine, err := connectDocker(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrNoDocker, err)
+		return nil, fmt.Errorf("%w (Docker: %w)", ErrUnavailable, err)
 	}
 	host, err := engine.DaemonHost(ctx)
 	if err != nil {

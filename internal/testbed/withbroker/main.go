@@ -15,6 +15,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/testcontainers/testcontainers-go/log"
+
 	"github.com/amqproute/amqproute/internal/testbed/throwaway"
 )
 
@@ -36,6 +38,7 @@ func run(command []string) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
+	log.SetDefault(log.NewNoopLogger())
 	fmt.Fprintln(os.Stderr, "Getting a RabbitMQ...")
 	broker, err := throwaway.Get(ctx)
 	if err != nil {
