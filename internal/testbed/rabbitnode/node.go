@@ -85,7 +85,7 @@ func (n *Node) Restart(ctx context.Context) error {
 	for _, port := range []int{n.managementPort, n.amqpPort} {
 		if err := n.process.AwaitPort(ctx, port); err != nil {
 			n.Kill()
-			return fmt.Errorf("start rabbitmq-server: %w\n%s", err, tail(logPath))
+			return fmt.Errorf("start rabbitmq-server: %w\n%s", err, excerpt(logPath))
 		}
 	}
 	return nil
@@ -160,11 +160,16 @@ func (n *Node) environment() []string {
 	return env
 }
 
-// tail returns the end of a log, or why it cannot be read.
-func tail(path string) string {
+// excerpt returns a log from its first error, which gives the cause, or else its end.
+func excerpt(path string) string {
+	const size = 3000
 	log, err := os.ReadFile(path)
 	if err != nil {
 		return err.Error()
 	}
-	return string(log[max(0, len(log)-4000):])
+	start := bytes.Index(log, []byte("[error]"))
+	if start < 0 {
+		start = max(0, len(log)-size)
+	}
+	return string(log[start:min(start+size, len(log))])
 }
