@@ -13,13 +13,14 @@ import (
 
 // The delay ladder writes a delay in binary. Level n is a headers exchange and
 // a queue that holds a message for delayUnit * 2^n. A message waits in the
-// levels whose header it carries and falls past the others, down to delayOut,
+// levels whose header it carries and falls past the others, down to DelayExit,
 // which hands it to the queues that its headers name.
 const (
 	delayUnit   = 250 * time.Millisecond
 	delayPrefix = "amqproute.delay."
-	delayOut    = delayPrefix + "out"
 
+	// DelayExit is the exchange that a message passes when its delay has ended.
+	DelayExit = delayPrefix + "out"
 	// DelayDeadQueue receives the delayed messages whose queues no longer exist.
 	DelayDeadQueue = delayPrefix + "dead"
 )
@@ -62,7 +63,7 @@ func delayUnits(d time.Duration) uint64 {
 // levelName names a level's exchange and queue. Below level 0 is the way out.
 func levelName(level int) string {
 	if level < 0 {
-		return delayOut
+		return DelayExit
 	}
 	return delayPrefix + FormatDuration(delayUnit<<level)
 }
@@ -85,7 +86,7 @@ func (o *Objects) addLadder(t *Topology) {
 		o.addWaitingQueue(name, delayUnit<<level, below, shared)
 		o.addDelayBinding(name, name, waitHeader(level), shared)
 	}
-	o.addDelayExchange(delayOut, Inlet(DelayDeadQueue))
+	o.addDelayExchange(DelayExit, Inlet(DelayDeadQueue))
 	o.addDeadQueue(DelayDeadQueue, "")
 	for _, q := range t.Queues {
 		purpose, destination := Purpose{RoleDelay, q.Name}, q.Name
@@ -93,7 +94,7 @@ func (o *Objects) addLadder(t *Topology) {
 			destination = q.Name + ".due"
 			o.addWaitingQueue(destination, time.Millisecond, Inlet(q.Name), purpose)
 		}
-		o.addDelayBinding(delayOut, destination, destinationHeader(q.Name), purpose)
+		o.addDelayBinding(DelayExit, destination, destinationHeader(q.Name), purpose)
 	}
 }
 

@@ -8,8 +8,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -21,9 +22,11 @@ import (
 const (
 	firstRound = 16
 	maxRound   = 2000 // a quorum queue gives one consumer no more
+	cycleRound = 256
 	roundBytes = 16 << 20
 	idleCheck  = 100 * time.Millisecond
 	stallAfter = 10 * time.Second
+	abortAfter = 2 * time.Second
 )
 
 // ErrStalled means that the queue holds messages but delivers none, as when
@@ -49,20 +52,27 @@ type Job struct {
 type Counts struct{ Total, Visited, Moved, Discarded int }
 
 // Drain runs the job on a channel of its own. box may be nil if nothing is
-// published. If ctx ends, Drain drops conn; what was not acked stays queued.
+// published. If ctx ends, Drain visits no more and puts back what it holds; if
+// the broker does not answer then, it drops conn, which returns them too.
 func Drain(ctx context.Context, conn *broker.Conn, box *outbox.Box, job Job) (Counts, error) {
-	defer conn.AbortOn(ctx)()
-	channel, err := conn.Channel()
-	if err != nil {
+	p := &pass{Job: job, conn: conn, box: box}
+	defer p.abortIfStuck(ctx)()
+	var err error
+	if p.channel, err = conn.Channel(); err != nil {
 		return Counts{}, errors.Join(ctx.Err(), err)
 	}
-	defer func() { _ = channel.Close() }()
-	p := &pass{Job: job, conn: conn, channel: channel, box: box}
-	if err = errors.Join(p.run(ctx), p.finish(ctx)); ctx.Err() != nil {
-		err = ctx.Err()
+	defer func() { _ = p.channel.Close() }()
+	if err := p.run(ctx); err != nil {
+		p.fail(err)
 	}
-	if err != nil {
-		return p.counts, fmt.Errorf("queue %q: %w", job.Queue, err)
+	if !p.channel.IsClosed() {
+		p.remove(ctx, len(p.removals))
+		if err := p.putBack(); err != nil {
+			p.fail(err)
+		}
+	}
+	if p.failure != nil {
+		return p.counts, fmt.Errorf("queue %q: %w", job.Queue, cmp.Or(ctx.Err(), p.failure))
 	}
 	return p.counts, nil
 }
@@ -78,35 +88,87 @@ type pass struct {
 	counts   Counts
 	rounds   int
 	largest  int
-	stopped  bool
+	stopped  bool // visit no more
+	dry      bool // the queue has no more
+	shared   bool // the queue has other consumers
+	received int
+	returned bool // the latest delivery had been delivered before
+	activity atomic.Int64
+	failure  error
 	removals []removal // in delivery order
-	kept     []uint64
+	kept     []held
+}
+
+// held is a delivery that awaits its answer.
+type held struct {
+	tag   uint64
+	round int
 }
 
 type removal struct {
-	tag  uint64
+	held
 	copy *outbox.Pending // nil for a discarded message
 }
 
-func (p *pass) run(ctx context.Context) (err error) {
-	if p.counts.Total, err = p.ready(); err != nil {
+// abortIfStuck drops the connection once ctx has ended and the pass stands still.
+func (p *pass) abortIfStuck(ctx context.Context) (stop func()) {
+	over, end := context.WithCancel(context.Background())
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		select {
+		case <-ctx.Done():
+		case <-over.Done():
+		}
+		for seen := p.activity.Load(); broker.Sleep(over, abortAfter); seen = p.activity.Load() {
+			if p.activity.Load() == seen {
+				p.conn.Abort()
+				return
+			}
+		}
+	})
+	return func() { end(); watcher.Wait() }
+}
+
+func (p *pass) run(ctx context.Context) error {
+	queue, err := p.channel.QueueDeclarePassive(p.Queue, false, false, false, false, nil)
+	if err != nil {
 		return err
 	}
+	depth := queue.Messages
+	p.counts.Total, p.shared = depth, queue.Consumers > 0
 	if p.Limit > 0 {
-		p.counts.Total = min(p.counts.Total, p.Limit)
+		p.counts.Total = min(depth, p.Limit)
 	}
-	for size := firstRound; !p.stopped && p.counts.Visited < p.counts.Total; {
+	for size := firstRound; !p.stopped && !p.dry && p.received < p.counts.Total; size *= 8 {
+		size = p.bounded(size)
 		earlier := len(p.removals)
-		if err := p.round(ctx, min(size, p.counts.Total-p.counts.Visited)); err != nil {
+		if err := p.round(ctx, min(size, p.counts.Total-p.received)); err != nil {
 			return err
 		}
 		// This round's copies are confirmed while the next round is read.
-		if err := p.remove(ctx, earlier); err != nil {
+		p.remove(ctx, earlier)
+	}
+	p.stopped = true
+	p.remove(ctx, len(p.removals))
+
+	// A quorum queue puts a returned message behind those returned earlier, and
+	// ahead of those never delivered. So the order survives only if all of the
+	// former go round with the kept ones.
+	for len(p.kept) > 0 && p.returned && !p.dry && p.received < depth {
+		if err := p.round(ctx, min(p.bounded(cycleRound), depth-p.received)); err != nil {
 			return err
 		}
-		size = min(8*size, maxRound, max(roundBytes/(p.largest+1), 1))
 	}
 	return nil
+}
+
+func (p *pass) bounded(size int) int {
+	return min(size, maxRound, max(roundBytes/(p.largest+1), 1))
+}
+
+// fail stops the visits. The first failure is the job's.
+func (p *pass) fail(err error) {
+	p.failure, p.stopped = cmp.Or(p.failure, err), true
 }
 
 func (p *pass) ready() (int, error) {
@@ -133,11 +195,9 @@ func (p *pass) round(ctx context.Context, size int) error {
 	}
 	for d := range deliveries {
 		dry = false
-		if err := p.visit(ctx, &d); err != nil {
-			return err
-		}
+		p.visit(ctx, &d)
 	}
-	p.stopped = p.stopped || dry
+	p.dry = dry
 	return nil
 }
 
@@ -152,9 +212,7 @@ func (p *pass) receive(ctx context.Context, deliveries <-chan amqp.Delivery, siz
 				return false, errors.Join(errors.New("the broker stopped delivering"), p.conn.Err())
 			}
 			got, quiet, empty = got+1, 0, 0
-			if err := p.visit(ctx, &d); err != nil {
-				return false, err
-			}
+			p.visit(ctx, &d)
 		case <-idle.C:
 			if quiet += idleCheck; quiet == idleCheck {
 				continue
@@ -174,103 +232,32 @@ func (p *pass) receive(ctx context.Context, deliveries <-chan amqp.Delivery, siz
 	return false, nil
 }
 
-func (p *pass) visit(ctx context.Context, d *amqp.Delivery) error {
+func (p *pass) visit(ctx context.Context, d *amqp.Delivery) {
+	p.activity.Add(1)
+	p.received++
+	p.returned = d.Redelivered
+	p.largest = max(p.largest, len(d.Body))
+	if !p.stopped && ctx.Err() != nil {
+		p.fail(ctx.Err())
+	}
 	var step Step
 	if !p.stopped {
 		step = p.Visit(d)
 		p.counts.Visited++
-		p.largest = max(p.largest, len(d.Body))
 		p.stopped = step.Last
 	}
-	switch {
+	switch h := (held{d.DeliveryTag, p.rounds}); {
 	case step.To != nil:
 		pending, err := p.box.Send(ctx, *step.To)
 		if err != nil {
-			p.kept = append(p.kept, d.DeliveryTag)
-			return err
+			p.kept = append(p.kept, h)
+			p.fail(err)
+			return
 		}
-		p.removals = append(p.removals, removal{d.DeliveryTag, pending})
+		p.removals = append(p.removals, removal{h, pending})
 	case step.Discard:
-		p.removals = append(p.removals, removal{tag: d.DeliveryTag})
+		p.removals = append(p.removals, removal{held: h})
 	default:
-		p.kept = append(p.kept, d.DeliveryTag)
+		p.kept = append(p.kept, h)
 	}
-	return nil
-}
-
-// remove acks the first n removals, each once its copy is confirmed, and keeps
-// those whose copy failed.
-func (p *pass) remove(ctx context.Context, n int) (failure error) {
-	var tags []uint64
-	var moved int
-	for _, r := range p.removals[:n] {
-		if r.copy != nil {
-			if err := r.copy.Finish(ctx); err != nil {
-				failure = cmp.Or(failure, err)
-				p.kept = append(p.kept, r.tag)
-				continue
-			}
-			moved++
-		}
-		tags = append(tags, r.tag)
-	}
-	p.removals = p.removals[n:]
-	if err := p.ack(tags); err != nil {
-		return err
-	}
-	p.counts.Moved += moved
-	p.counts.Discarded += len(tags) - moved
-	if p.Progress != nil {
-		p.Progress(p.counts)
-	}
-	return failure
-}
-
-func (p *pass) ack(tags []uint64) error {
-	if len(tags) > 0 && len(p.kept) == 0 {
-		return p.channel.Ack(tags[len(tags)-1], true)
-	}
-	return p.each(tags, func(tag uint64) error { return p.channel.Ack(tag, false) })
-}
-
-func (p *pass) each(tags []uint64, answer func(tag uint64) error) (err error) {
-	for chunk := range slices.Chunk(tags, maxRound) {
-		p.conn.Batch(func() {
-			for _, tag := range chunk {
-				err = cmp.Or(err, answer(tag))
-			}
-		})
-	}
-	return err
-}
-
-// finish settles what is outstanding and returns the kept messages one by
-// one, oldest first: a closing channel would return them consumer by consumer,
-// in any order. It then waits until the queue shows them, for the next pass.
-func (p *pass) finish(ctx context.Context) error {
-	if p.channel.IsClosed() {
-		return nil
-	}
-	failure := p.remove(ctx, len(p.removals))
-	if len(p.kept) == 0 {
-		return failure
-	}
-	before, err := p.ready()
-	if err != nil {
-		return errors.Join(failure, err)
-	}
-	slices.Sort(p.kept)
-	if err := p.each(p.kept, func(tag uint64) error { return p.channel.Nack(tag, false, true) }); err != nil {
-		return errors.Join(failure, err)
-	}
-	for last, grew := before, time.Now(); time.Since(grew) < time.Second; {
-		now, err := p.ready()
-		if err != nil || now >= before+len(p.kept) || !broker.Sleep(ctx, 5*time.Millisecond) {
-			break
-		}
-		if now > last {
-			last, grew = now, time.Now()
-		}
-	}
-	return failure
 }

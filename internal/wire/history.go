@@ -167,3 +167,9 @@ func Copy(d *amqp.Delivery) amqp.Publishing {
 		Timestamp: d.Timestamp, Type: d.Type, AppId: d.AppId,
 	}
 }
+
+// Destination returns the queue that a header of a delayed message names. A
+// very long name comes back as its hash.
+func Destination(header string) (queue string, ok bool) {
+	return strings.CutPrefix(header, prefix+"to-")
+}
