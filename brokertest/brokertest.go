@@ -30,6 +30,7 @@ import (
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/internal/testbed/throwaway"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
 // timeout bounds setting a vhost up, and removing it.
@@ -94,7 +95,13 @@ func (v *VHost) apply(ctx context.Context) error {
 		moved.VHost = v.Name
 		v.Topology = &moved
 	}
-	return errors.New("reconcile has not landed yet")
+	r, err := reconcile.New(reconcile.Config{URL: v.URL, ManagementURL: v.ManagementURL, Topology: v.Topology})
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = r.Apply(ctx, reconcile.ApplyOptions{})
+	return err
 }
 
 var unplain = regexp.MustCompile(`[^A-Za-z0-9_]+`)

@@ -1,0 +1,33 @@
+package management
+
+import "context"
+
+// withTotals asks each queue itself, and not the statistics database.
+const withTotals = withoutStats + "&enable_queue_totals=true"
+
+// Totals is a queue with its counts. They are current for a classic queue, up
+// to five seconds old for a quorum queue, and absent for a stream.
+type Totals struct {
+	Queue
+	// Messages also counts those that wait to be dead-lettered.
+	Messages int `json:"messages"`
+	Ready    int `json:"messages_ready"`
+	Unacked  int `json:"messages_unacknowledged"`
+}
+
+// Totals lists a vhost's queues with the freshest counts that the API has.
+func (c *Client) Totals(ctx context.Context, vhost string) ([]Totals, error) {
+	return get[[]Totals](ctx, c, path("queues", vhost)+withTotals)
+}
+
+// Stats is what the statistics database holds on a queue. It is some seconds
+// old, and all zero on a broker that collects none.
+type Stats struct {
+	Name      string `json:"name"`
+	Consumers int    `json:"consumers"`
+}
+
+// Stats lists the statistics of a vhost's queues.
+func (c *Client) Stats(ctx context.Context, vhost string) ([]Stats, error) {
+	return get[[]Stats](ctx, c, path("queues", vhost)+"?columns=name,consumers")
+}

@@ -1,0 +1,110 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/amqproute/amqproute/internal/management"
+	"github.com/amqproute/amqproute/topology"
+)
+
+// delayed names the row of Status that sums the shared delay queues.
+const delayed = "amqproute.delay"
+
+// QueueStatus counts the messages of one queue and of its generated queues.
+type QueueStatus struct {
+	Name string `json:"name"`
+	// Missing is set for a queue of the topology that the broker lacks.
+	Missing bool `json:"missing,omitempty"`
+	Ready   int  `json:"ready"`
+	// Unacked is up to five seconds old for a quorum queue. The rest is current.
+	Unacked int `json:"unacked"`
+	// Retrying counts the messages that wait to enter the queue.
+	Retrying int `json:"retrying"`
+	// Dead includes messages that the broker has yet to move to the dead queue.
+	Dead      int `json:"dead"`
+	Consumers int `json:"consumers"`
+}
+
+// Status counts the messages of the topology's queues, in the file's order, or
+// without a topology those of the vhost, by name. Messages that were published
+// with a delay are under Retrying in a last row, named amqproute.delay.
+func (r *Reconciler) Status(ctx context.Context) ([]QueueStatus, error) {
+	if err := r.checkAPI(ctx); err != nil {
+		return nil, err
+	}
+	queues, err := r.api.Totals(ctx, r.vhost)
+	if errors.Is(err, management.ErrNotFound) {
+		return nil, fmt.Errorf("vhost %q does not exist: apply the topology first", r.vhost)
+	} else if err != nil {
+		return nil, err
+	}
+	rows := r.statusRows(queues)
+	named := indexBy(rows, func(row *QueueStatus) string { return row.Name })
+	queues = filter(queues, func(q management.Totals) bool {
+		owner, _ := ownerOf(q.Name)
+		return named[q.Name] != nil || named[owner] != nil
+	})
+	counts, err := r.count(ctx, queues)
+	if err != nil {
+		return nil, err
+	}
+	for name, n := range counts {
+		if row := named[name]; row != nil {
+			row.Missing, row.Ready, row.Unacked, row.Consumers = false, n.ready, n.unacked, n.consumers
+			row.Dead += n.leaving
+		} else if owner, role := ownerOf(name); role == topology.RoleDead {
+			named[owner].Dead += n.total()
+		} else {
+			named[owner].Retrying += n.total()
+		}
+	}
+	return rows, nil
+}
+
+// statusRows returns the rows to show, with nothing counted yet.
+func (r *Reconciler) statusRows(queues []management.Totals) []QueueStatus {
+	rows := []QueueStatus{}
+	live := indexBy(queues, func(q *management.Totals) string { return q.Name })
+	if r.topo != nil {
+		for _, q := range r.topo.Queues {
+			rows = append(rows, QueueStatus{Name: q.Name, Missing: true})
+		}
+	} else {
+		for _, q := range queues {
+			if owner, _ := ownerOf(q.Name); !q.Exclusive && owner != delayed && live[owner] == nil {
+				rows = append(rows, QueueStatus{Name: q.Name})
+			}
+		}
+		slices.SortFunc(rows, func(a, b QueueStatus) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	if live[delayed+".dead"] != nil {
+		rows = append(rows, QueueStatus{Name: delayed})
+	}
+	return rows
+}
+
+// ownerOf reads a generated queue's name. It goes by the name alone, so that it
+// also knows the retry queue of a delay that the file no longer has.
+func ownerOf(queue string) (owner string, role topology.Role) {
+	if owner, ok := strings.CutSuffix(queue, ".dead"); ok {
+		return owner, topology.RoleDead
+	}
+	if owner, ok := strings.CutSuffix(queue, ".due"); ok {
+		return owner, topology.RoleDelay
+	}
+	if strings.HasPrefix(queue, delayed+".") {
+		return delayed, topology.RoleDelay
+	}
+	const infix = ".retry."
+	if at := strings.LastIndex(queue, infix); at > 0 {
+		if _, err := topology.ParseDuration(queue[at+len(infix):]); err == nil {
+			return queue[:at], topology.RoleRetry
+		}
+	}
+	return "", topology.RoleDeclared
+}
