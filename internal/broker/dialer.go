@@ -79,7 +79,7 @@ func (d *Dialer) Dial(ctx context.Context) (*Conn, error) {
 		at := (first + i) % len(d.endpoints)
 		conn, err := d.dial(ctx, d.endpoints[at])
 		if err == nil {
-			d.preferred.Store(int32(at)) //nolint:gosec // an index into a short list
+			d.preferred.Store(int32(at))
 			d.failure.Store(nil)
 			return conn, nil
 		}
@@ -173,7 +173,7 @@ type Backoff struct{ last time.Duration }
 // Wait pauses and reports whether ctx is still live.
 func (b *Backoff) Wait(ctx context.Context) bool {
 	b.last = min(max(2*b.last, 50*time.Millisecond), 5*time.Second)
-	return Sleep(ctx, b.last-rand.N(b.last/2)) //nolint:gosec // jitter needs no secrecy
+	return Sleep(ctx, b.last-rand.N(b.last/2))
 }
 
 // Sleep pauses for d and reports whether ctx is still live.

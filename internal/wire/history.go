@@ -19,6 +19,7 @@ const (
 	HeaderExchange = prefix + "exchange"    // string: the exchange it was first published to
 	HeaderKey      = prefix + "routing-key" // string: its key, where parking had to replace that
 	HeaderExpires  = prefix + "expires"     // integer: Unix milliseconds after which it is not handled
+	HeaderDue      = prefix + "due"         // integer: Unix milliseconds before which it is not handled
 )
 
 // Why a message was parked. The broker adds "rejected", "maxlen" and "delivery_limit".

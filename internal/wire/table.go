@@ -84,7 +84,7 @@ func field(value any, depth int) (any, error) {
 	case v.CanInt():
 		return v.Int(), nil
 	case v.CanUint() && v.Uint() <= math.MaxInt64:
-		return int64(v.Uint()), nil //nolint:gosec // checked on the line above
+		return int64(v.Uint()), nil
 	case v.CanFloat() && (math.IsNaN(v.Float()) || math.IsInf(v.Float(), 0)):
 		return nil, fmt.Errorf("%w: the broker cannot read %v", ErrInvalid, value)
 	case v.Kind() == reflect.Float32:
@@ -125,7 +125,7 @@ func Int(value any) (int64, bool) {
 	case v.CanInt():
 		return v.Int(), true
 	case v.CanUint() && v.Uint() <= math.MaxInt64:
-		return int64(v.Uint()), true //nolint:gosec // checked on the line above
+		return int64(v.Uint()), true
 	}
 	return 0, false
 }
