@@ -1,0 +1,69 @@
+package consumer
+
+import (
+	"cmp"
+	"slices"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+)
+
+// acks knows which of a channel's deliveries are unanswered, and answers the
+// finished ones in as few frames as is safe. One goroutine owns it.
+type acks struct {
+	conn    *broker.Conn
+	channel *amqp.Channel
+	open    map[uint64]*delivery
+	last    uint64 // the highest tag received
+	floor   uint64 // every tag up to this one is answered
+}
+
+// add records a delivery. Tags come in order. If the library has dropped some,
+// as it does after a cancel, they go back at once: a multiple ack would
+// otherwise take them along unhandled.
+func (a *acks) add(d *delivery) {
+	for a.last++; a.last < d.DeliveryTag; a.last++ {
+		_ = a.channel.Nack(a.last, false, true)
+	}
+	a.open[d.DeliveryTag] = d
+}
+
+// answer sends one ack for the finished run at the front, and one each for
+// those behind an unfinished delivery, which therefore holds up nothing.
+// Requeued deliveries go first and oldest first, which keeps their order.
+// Errors show as the channel closing.
+func (a *acks) answer(finished []*delivery) {
+	if len(finished) == 0 {
+		return
+	}
+	var requeued []*delivery
+	for _, d := range finished {
+		delete(a.open, d.DeliveryTag)
+		if d.requeue {
+			requeued = append(requeued, d)
+		}
+	}
+	slices.SortFunc(requeued, func(x, y *delivery) int { return cmp.Compare(x.DeliveryTag, y.DeliveryTag) })
+	for a.floor < a.last && a.open[a.floor+1] == nil {
+		a.floor++
+	}
+	a.conn.Batch(func() {
+		for _, d := range requeued {
+			_ = a.channel.Nack(d.DeliveryTag, false, true)
+		}
+		var run uint64
+		for _, d := range finished {
+			switch {
+			case d.requeue:
+			case d.DeliveryTag <= a.floor:
+				run = max(run, d.DeliveryTag)
+			default:
+				_ = a.channel.Ack(d.DeliveryTag, false)
+			}
+		}
+		if run > 0 {
+			_ = a.channel.Ack(run, true)
+		}
+	})
+}

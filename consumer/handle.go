@@ -1,0 +1,158 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/wire"
+)
+
+var (
+	errExpired = errors.New("expired before it was handled")
+	errGoexit  = errors.New("the handler called runtime.Goexit")
+)
+
+// process is a worker's turn with a delivery.
+func (l *lane) process(d *delivery) {
+	d.plan = l.plan.Load()
+	if !d.touched {
+		d.touched, d.history = true, wire.Recall(&d.Delivery, l.name)
+		d.due = headerTime(d, wire.HeaderDue)
+	}
+	if !l.admit(d) {
+		l.pool.refund()
+		return
+	}
+	if d.Redelivered {
+		l.redelivered.Add(1)
+		defer l.redelivered.Add(-1)
+	}
+	pass, err := l.ledger.enter(d)
+	switch {
+	case errors.Is(err, errCrashes):
+		l.refuse(d, wire.ReasonCrashed, err)
+		pass.leave()
+	case err != nil:
+		d.session.finish(d, true)
+	default:
+		l.attempt(d, pass)
+	}
+}
+
+// admit reports whether a handler is to run now. If not, it has dealt with the delivery.
+func (l *lane) admit(d *delivery) bool {
+	if d.session.dead.Load() {
+		return false
+	}
+	switch expires := headerTime(d, wire.HeaderExpires); {
+	case d.parking != nil:
+		l.park(d, newMessage(d))
+	case !expires.IsZero() && time.Now().After(expires):
+		l.refuse(d, wire.ReasonExpired, errExpired)
+	case !d.due.IsZero() && time.Now().Before(d.due):
+		l.hold(d)
+	case d.Redelivered && d.setback == 0 && nearlyDropped(d):
+		l.renew(d)
+	case d.plan.limiter != nil && d.plan.limiter.Wait(l.intake) != nil:
+		d.session.finish(d, true)
+	default:
+		return true
+	}
+	return false
+}
+
+func headerTime(d *delivery, name string) time.Time {
+	if ms, ok := d.Headers[name].(int64); ok {
+		return time.UnixMilli(ms)
+	}
+	return time.Time{}
+}
+
+// returns is how often a quorum queue has taken the message back.
+func returns(d *delivery) (n int64, counted bool) { return wire.Int(d.Headers["x-delivery-count"]) }
+
+func nearlyDropped(d *delivery) bool {
+	n, _ := returns(d)
+	limit := d.plan.returnLimit()
+	return limit > 0 && n >= limit
+}
+
+// attempt runs the handler once and carries out its result.
+func (l *lane) attempt(d *delivery, pass pass) {
+	m, began, err := newMessage(d), time.Now(), errGoexit
+	defer func() {
+		pass.leave()
+		if err == nil && len(l.engine.config.Hooks) == 0 {
+			d.session.finish(d, false)
+			return
+		}
+		o := l.decide(d, m, err)
+		o.Duration = time.Since(began)
+		l.settle(d, m, o)
+	}()
+	ctx := l.engine.work.Context
+	if timeout := d.plan.timeout; timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	err = l.guard(func() error { return l.handler(ctx, m) })
+	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		err = fmt.Errorf("timed out after %s: %w", d.plan.timeout, err)
+	}
+}
+
+// guard runs users' code, and turns a panic into an error.
+func (l *lane) guard(f func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("panic: %v", value)
+			l.log.Error("recovered from a panic", "panic", value, "stack", string(debug.Stack()))
+		}
+	}()
+	return f()
+}
+
+// decide fits the handler's result to this queue and this moment.
+func (l *lane) decide(d *delivery, m *Message, err error) Outcome {
+	o := Decide(m, err)
+	if err != nil && (l.engine.work.Err() != nil || d.session.dead.Load()) {
+		// Cut short by a shutdown, or already back in the queue.
+		return Outcome{Action: Requeued, Err: err}
+	}
+	if r, ok := errors.AsType[*result](err); o.Action == Retried && (!ok || r.action != Retried) {
+		if o.Delay = d.plan.queue.Retry.Delay(m.Attempt); o.Delay == 0 {
+			o.Delay = pause(m.Attempt)
+		}
+	}
+	_, _, canPark := d.plan.parking()
+	// A stream keeps every message, so it can do without a dead queue when no retry would help.
+	if o.Action == Parked && !canPark && (!d.plan.stream() || o.Reason != wire.ReasonPermanent) {
+		o.Action, o.Reason, o.Delay = Retried, "", pause(m.Attempt)
+	}
+	return o
+}
+
+// pause is the wait after the n-th failure where the topology gives none.
+func pause(n int) time.Duration { return min(time.Second<<min(max(n-1, 0), 5), maxHold) }
+
+// refuse parks a message without running its handler.
+func (l *lane) refuse(d *delivery, reason string, err error) {
+	o := Outcome{Action: Parked, Reason: reason, Err: err}
+	if _, _, canPark := d.plan.parking(); !canPark && reason == wire.ReasonCrashed {
+		o = Outcome{Action: Retried, Err: err, Delay: crashPause}
+	}
+	l.settle(d, newMessage(d), o)
+}
+
+// retryInPlace waits with the worker in hand. A stream has no other way to
+// bring a message back, and its order is kept.
+func (l *lane) retryInPlace(d *delivery) {
+	if !broker.Sleep(l.intake, time.Until(d.due)) || !l.pool.first(d) {
+		d.session.finish(d, true)
+	}
+}

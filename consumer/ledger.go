@@ -1,0 +1,252 @@
+package consumer
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/amqproute/amqproute/internal/broker"
+)
+
+const (
+	// maxMarks is how many marked runs of a message may die before it is parked.
+	maxMarks = 3
+	// crashPause is the wait of such a message where there is nowhere to park it.
+	crashPause = 10 * time.Minute
+	// aloneFor bounds how long other handlers are kept waiting for a suspect.
+	aloneFor = 15 * time.Second
+	everyone = 1 << 40
+)
+
+var errCrashes = errors.New("the process died each time it handled this message")
+
+// ledger finds the message that kills its process.
+//
+// A crash returns every prefetched message alike, so the broker's count cannot
+// tell which one was to blame. Instead, before a handler starts on a suspect,
+// the ledger leaves a mark on the broker, and removes it afterwards. A mark
+// that is still there at the next delivery is a run that never ended. Such a
+// message runs alone, so that further marks are its own doing. A mark is an
+// exchange: that needs no other object, and leaves the queue's order as it is.
+//
+// Marks cost round trips, and deploys return messages too. So a message is a
+// suspect only from its second return. Classic queues do not count returns;
+// there, one mark for the whole queue covers the first.
+type ledger struct {
+	lane     *lane
+	disabled atomic.Bool // the user may not declare exchanges
+
+	mu       sync.Mutex
+	marks    map[string]int // by prefix: how many to remove when the run ends
+	watching bool           // this process answers for the queue's mark
+	wary     bool           // someone else had left it
+	lastSeen time.Time      // of a redelivered message
+}
+
+// floor is where a consumer's handlers run, together or one alone.
+type floor struct {
+	room    *semaphore.Weighted
+	suspect *semaphore.Weighted // held by the one that runs alone
+	busy    atomic.Int64
+}
+
+func newFloor() *floor {
+	return &floor{room: semaphore.NewWeighted(everyone), suspect: semaphore.NewWeighted(1)}
+}
+
+// pass lets one handler run. Call leave when it has returned.
+type pass struct {
+	ledger *ledger
+	mark   string // the prefix of its marks, if it has any
+	alone  func() // ends its time alone, if it has that
+}
+
+func (p pass) leave() {
+	if p.mark != "" {
+		p.ledger.erase(p.mark)
+	}
+	floor := p.ledger.lane.engine.floor
+	floor.busy.Add(-1)
+	if p.alone != nil {
+		p.alone()
+	} else {
+		floor.room.Release(1)
+	}
+}
+
+// enter waits until the delivery's handler may run. With errCrashes it must
+// not, but the pass is valid; after any other error the lane is stopping.
+func (g *ledger) enter(d *delivery) (pass, error) {
+	l, p := g.lane, pass{ledger: g}
+	floor := l.engine.floor
+	suspect := d.Redelivered && !g.disabled.Load() && g.suspects(d)
+	if err := floor.room.Acquire(l.intake, 1); err != nil {
+		return p, err
+	}
+	marks := 0
+	if suspect {
+		digest := sha256.New()
+		fmt.Fprintf(digest, "%q %q %q %d ", d.MessageId, d.CorrelationId, d.RoutingKey, d.history.Attempts)
+		digest.Write(d.Body)
+		p.mark = scratchName(l.name, fmt.Sprintf(".crash.%x.0", digest.Sum(nil)[:8]))
+		p.mark = p.mark[:len(p.mark)-1]
+		marks = g.mark(p.mark)
+	}
+	if marks > 1 && marks <= maxMarks {
+		// It must not carry a mark while it only waits for its turn.
+		g.withdraw(p.mark)
+		floor.room.Release(1)
+		var err error
+		if p.alone, err = floor.clear(l.intake); err != nil {
+			return p, err
+		}
+		l.log.Warn("running a message alone: a process died while handling it", "key", d.RoutingKey, "id", d.MessageId)
+		marks = g.mark(p.mark)
+	}
+	floor.busy.Add(1)
+	if marks > maxMarks {
+		return p, errCrashes
+	}
+	return p, nil
+}
+
+// clear waits for the running handlers, and keeps new ones out until done is
+// called. A long handler on either side cuts that short, but no two suspects
+// ever run together.
+func (f *floor) clear(ctx context.Context) (done func(), err error) {
+	if err := f.suspect.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	patience, cancel := context.WithTimeout(ctx, aloneFor)
+	defer cancel()
+	reopen := func() {}
+	if f.room.Acquire(patience, everyone) == nil {
+		reopen = sync.OnceFunc(func() { f.room.Release(everyone) })
+	} else if ctx.Err() != nil {
+		f.suspect.Release(1)
+		return nil, ctx.Err()
+	}
+	timer := time.AfterFunc(aloneFor, reopen)
+	return func() {
+		timer.Stop()
+		reopen()
+		f.suspect.Release(1)
+	}, nil
+}
+
+func (g *ledger) suspects(d *delivery) bool {
+	if n, counted := returns(d); counted {
+		return n >= 2
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.lastSeen = time.Now()
+	if !g.watching {
+		found, err := g.place(g.queueMark())
+		g.watching, g.wary = err == nil, found
+	}
+	return g.wary
+}
+
+func (g *ledger) queueMark() string { return scratchName(g.lane.name, ".crash.all.1") }
+
+// mark adds a mark, and returns its number. Past maxMarks it adds none, and
+// on failure it returns 0.
+func (g *ledger) mark(prefix string) int {
+	n := 1
+	for ; n <= maxMarks; n++ {
+		found, err := g.place(fmt.Sprint(prefix, n))
+		if err != nil {
+			return 0
+		}
+		if !found {
+			break
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.marks == nil {
+		g.marks = map[string]int{}
+	}
+	g.marks[prefix] = min(n, maxMarks)
+	return n
+}
+
+// place declares an exchange, and reports whether it was there already. The
+// broker refuses to redeclare one with another alternate exchange, so a random
+// one makes this a test-and-set.
+func (g *ledger) place(name string) (found bool, err error) {
+	l := g.lane
+	err = l.engine.call(l.intake, func(channel *amqp.Channel) error {
+		token := amqp.Table{"alternate-exchange": scratchName(l.name, ".crash."+rand.Text()[:12])}
+		return channel.ExchangeDeclare(name, amqp.ExchangeFanout, false, false, true, false, token)
+	})
+	if broker.HasCode(err, amqp.AccessRefused) && !g.disabled.Swap(true) {
+		l.log.Warn("cannot count crashes: the user may not declare exchanges named after the queue", "error", err)
+	}
+	if broker.HasCode(err, amqp.PreconditionFailed) {
+		return true, nil
+	}
+	return false, err
+}
+
+// take returns the names of a run's marks, newest first, and forgets them.
+func (g *ledger) take(prefix string) []string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	var names []string
+	for n := g.marks[prefix]; n > 0; n-- {
+		names = append(names, fmt.Sprint(prefix, n))
+	}
+	delete(g.marks, prefix)
+	return names
+}
+
+// withdraw removes only the newest mark.
+func (g *ledger) withdraw(prefix string) {
+	if names := g.take(prefix); len(names) > 0 {
+		g.remove(names[0])
+	}
+}
+
+// erase removes all the marks of a message.
+func (g *ledger) erase(prefix string) { g.remove(g.take(prefix)...) }
+
+// remove waits out a short outage: a mark that stays would count as a crash.
+func (g *ledger) remove(names ...string) {
+	ctx, cancel := context.WithTimeout(g.lane.intake, aloneFor)
+	defer cancel()
+	for len(names) > 0 && g.lane.engine.deleteExchanges(ctx, names...) != nil && broker.Sleep(ctx, samplePeriod) {
+		continue
+	}
+}
+
+// tidy removes the queue's mark once the redelivered messages are through.
+func (g *ledger) tidy(force bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watching && (force || time.Since(g.lastSeen) > time.Second && g.lane.redelivered.Load() == 0) {
+		g.watching = g.lane.engine.deleteExchanges(g.lane.intake, g.queueMark()) != nil
+	}
+}
+
+// close removes the marks of handlers that a shutdown leaves behind.
+func (g *ledger) close() {
+	g.mu.Lock()
+	prefixes := slices.Collect(maps.Keys(g.marks))
+	g.mu.Unlock()
+	for _, prefix := range prefixes {
+		g.erase(prefix)
+	}
+	g.tidy(true)
+}

@@ -1,0 +1,147 @@
+package consumer
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/amqproute/amqproute/internal/wire"
+	"github.com/amqproute/amqproute/topology"
+)
+
+// Option overrides or adds to what the topology says about one queue.
+type Option func(*options)
+
+type options struct {
+	concurrency topology.Concurrency
+	prefetch    int
+	timeout     time.Duration
+	from        Position
+	beforePark  func(context.Context, *Message, Outcome) error
+}
+
+// Concurrency sets how many handlers run at once. With 1, which is the
+// default, messages are handled in queue order.
+func Concurrency(n int) Option {
+	return func(o *options) { o.concurrency = topology.Concurrency{Min: n, Max: n} }
+}
+
+// Prefetch sets how many unacked messages the consumer may hold. By default
+// that follows the speed of the handlers.
+func Prefetch(n int) Option { return func(o *options) { o.prefetch = n } }
+
+// Timeout ends a handler's context after d.
+func Timeout(d time.Duration) Option { return func(o *options) { o.timeout = d } }
+
+// From sets where reading a stream starts. The default is First.
+func From(p Position) Option { return func(o *options) { o.from = p } }
+
+// BeforePark runs f before a message is parked, also one that expired or kept
+// crashing processes and so meets no handler. If f fails, the consumer holds
+// the message and calls f again after a pause.
+func BeforePark(f func(ctx context.Context, m *Message, o Outcome) error) Option {
+	return func(o *options) { o.beforePark = f }
+}
+
+// Position is a place in a stream.
+type Position struct {
+	offset any // a value of x-stream-offset
+}
+
+// First is the oldest message that a stream still holds.
+func First() Position { return Position{"first"} }
+
+// Next is the next message to be published.
+func Next() Position { return Position{"next"} }
+
+// Offset is the message with this offset.
+func Offset(n int64) Position { return Position{n} }
+
+// Since is the first message stored at or shortly before t.
+func Since(t time.Time) Position { return Position{t} }
+
+const (
+	maxPrefetch = 65535
+	// maxHold is how long a waiting message stays unacked before it is
+	// published again. The broker's consumer timeout is a minute at the least.
+	maxHold = 30 * time.Second
+)
+
+// plan is how one queue is consumed: the topology and the options together.
+// It never changes; a reload makes a new one.
+type plan struct {
+	options
+	topology *topology.Topology // nil if the consumer has none
+	queue    *topology.Queue
+	limiter  *rate.Limiter // nil without a rate limit
+	maxHold  time.Duration
+}
+
+func newPlan(topo *topology.Topology, name string, o options) (*plan, error) {
+	if name == "" || len(name) > wire.MaxName {
+		return nil, fmt.Errorf("a queue name has 1 to %d bytes, and this one has %d", wire.MaxName, len(name))
+	}
+	q := &topology.Queue{Name: name, External: true, DeadLetter: topology.DeadLetter{Mode: topology.None}}
+	if topo != nil {
+		var ok bool
+		if q, ok = topo.Queue(name); !ok {
+			return nil, fmt.Errorf("the topology has no queue %q: add it under `queues`, with `external: true` if someone else declares it", name)
+		}
+	}
+	o.concurrency = cmp.Or(o.concurrency, q.Concurrency, topology.Concurrency{Min: 1, Max: 1})
+	o.prefetch = cmp.Or(o.prefetch, q.Prefetch)
+	o.timeout = cmp.Or(o.timeout, q.Timeout)
+	switch {
+	case o.concurrency.Min < 1 || o.concurrency.Max < o.concurrency.Min:
+		return nil, fmt.Errorf("queue %q: concurrency must be at least 1, and its max no less than its min", name)
+	case o.prefetch < 0 || o.prefetch > maxPrefetch:
+		return nil, fmt.Errorf("queue %q: prefetch must be between 1 and %d", name, maxPrefetch)
+	case o.from.offset != nil && topo != nil && q.Type != topology.Stream:
+		return nil, fmt.Errorf("queue %q is not a stream, so it has no offsets", name)
+	}
+	p := &plan{options: o, topology: topo, queue: q, maxHold: maxHold}
+	if ms, ok := wire.Int(q.Arguments["x-consumer-timeout"]); ok && ms > 0 {
+		p.maxHold = min(maxHold, time.Duration(ms)*time.Millisecond/2)
+	}
+	if limit := q.RateLimit; limit.Count > 0 {
+		perSecond := limit.Count / limit.Per.Seconds()
+		// Timers are too coarse to pace each message of a high rate, so those get 10 ms of slack.
+		p.limiter = rate.NewLimiter(rate.Limit(perSecond), 1+int(min(perSecond/100, maxPrefetch)))
+	}
+	return p, nil
+}
+
+func (p *plan) stream() bool { return p.queue.Type == topology.Stream || p.from.offset != nil }
+
+// resizable reports whether the subscription can be renewed, which is the only
+// way to change its prefetch. A cancel would delete an auto-delete queue, pass
+// on the place of a single active consumer, or lose the place in a stream.
+func (p *plan) resizable() bool {
+	return !p.queue.AutoDelete && !p.queue.SingleActiveConsumer && !p.stream()
+}
+
+// parking returns the exchange that takes this queue's failed messages, and
+// the key that it wants, if any.
+func (p *plan) parking() (exchange, key string, ok bool) {
+	if dead, ok := p.queue.DeadQueue(); ok {
+		return topology.Inlet(dead), "", true
+	}
+	custom := p.queue.DeadLetter
+	return custom.Exchange, custom.Key, custom.Mode == topology.Custom
+}
+
+// returnLimit is how often a message may have gone back to a quorum queue
+// before it is replaced by a fresh copy, or 0 if the broker would park it. A
+// queue with no dead-letter exchange drops a message at its delivery limit.
+func (p *plan) returnLimit() int64 {
+	if _, safe := p.queue.Arguments["x-dead-letter-exchange"]; safe {
+		return 0
+	}
+	if limit, ok := wire.Int(p.queue.Arguments["x-delivery-limit"]); ok && limit >= 0 {
+		return max(limit/2, 1)
+	}
+	return 10
+}

@@ -1,0 +1,351 @@
+package consumer
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/wire"
+)
+
+const (
+	// ackDelay is how long a finished delivery may wait for others to share its ack.
+	ackDelay = 2 * time.Millisecond
+	// settleDelay is the silence after which nothing is taken to be on its way.
+	settleDelay = 20 * time.Millisecond
+)
+
+var errCancelled = errors.New("the broker cancelled the subscription, as it does when the queue is deleted")
+
+// delivery is a message in this process. One goroutine has it at a time.
+type delivery struct {
+	amqp.Delivery
+	session *session // the only place where it can be acked
+	arrived time.Time
+	offset  int64
+	requeue bool // its answer is a nack
+
+	// Set when a worker first takes it.
+	touched bool
+	plan    *plan
+	history wire.History
+	due     time.Time // no handler runs before this
+	parking *Outcome  // set while parking it is what remains to be done
+	setback int       // times that publishing its copy has failed
+}
+
+// session is one channel. Its goroutine makes every call on that channel, so
+// calls never overlap, and a delivery is never acked on another one.
+type session struct {
+	acks
+	lane *lane
+	dead atomic.Bool
+
+	// The current subscription. Its prefetch cannot change, because quorum
+	// queues have no channel-wide one, so it is renewed instead.
+	deliveries <-chan amqp.Delivery // nil without one
+	number     int
+	prefetch   int
+	since      uint64 // its deliveries have higher tags than this
+	unacked    int
+	latest     time.Time // of its last delivery
+	wanted     int       // the prefetch it should have
+	stalled    bool
+
+	mu       sync.Mutex
+	finished []*delivery
+	spare    []*delivery
+	batch    int           // this many finished deliveries are acked at once
+	wake     chan struct{} // the first one finished, or a batch is full
+}
+
+func newSession(l *lane, conn *broker.Conn, channel *amqp.Channel) *session {
+	return &session{
+		acks: acks{conn: conn, channel: channel, open: map[uint64]*delivery{}},
+		lane: l, wake: make(chan struct{}, 1),
+	}
+}
+
+// finish queues the answer to a delivery. It does not block.
+func (s *session) finish(d *delivery, requeue bool) {
+	d.requeue = requeue
+	s.mu.Lock()
+	s.finished = append(s.finished, d)
+	wake := len(s.finished) == 1 || len(s.finished) == s.batch
+	s.mu.Unlock()
+	if wake {
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// run consumes until the channel fails or the lane has stopped and drained.
+func (s *session) run() error {
+	closed := s.channel.NotifyClose(make(chan *amqp.Error, 1))
+	defer s.end()
+	s.wanted = s.target(s.lane.pool.load())
+	if err := s.subscribe(); err != nil {
+		return err
+	}
+	s.lane.subscribed()
+	err := s.serve(closed)
+	switch {
+	case s.channel.IsClosed():
+		if reason := <-closed; reason != nil {
+			return reason
+		}
+		return cmp.Or(err, error(amqp.ErrClosed))
+	case err == nil:
+		s.drain(closed)
+	default:
+		s.flush()
+	}
+	return err
+}
+
+func (s *session) serve(closed chan *amqp.Error) (err error) {
+	sample := time.NewTicker(samplePeriod)
+	defer sample.Stop()
+	timer := time.NewTimer(ackDelay)
+	defer timer.Stop()
+	for armed := true; err == nil; {
+		due := false
+		select {
+		case d, ok := <-s.deliveries:
+			if !ok {
+				return errCancelled
+			}
+			s.receive(d)
+		case <-s.wake:
+		case <-timer.C:
+			armed, due = false, true
+		case <-sample.C:
+			s.adapt()
+			due = true
+		case reason := <-closed:
+			return cmp.Or(reason, amqp.ErrClosed)
+		case <-s.lane.intake.Done():
+			return nil
+		}
+		var pending bool
+		if pending, err = s.advance(due); pending && !armed {
+			timer.Reset(ackDelay)
+			armed = true
+		}
+	}
+	return err
+}
+
+// receive takes a delivery, and those right behind it, to the pool.
+func (s *session) receive(first amqp.Delivery) {
+	s.latest = time.Now()
+	var room [32]*delivery
+	batch := append(room[:0], s.admit(&first))
+	for more := true; more && len(batch) < len(room); {
+		select {
+		case d, ok := <-s.deliveries:
+			if more = ok; ok {
+				batch = append(batch, s.admit(&d))
+			}
+		default:
+			more = false
+		}
+	}
+	s.lane.pool.push(batch...)
+}
+
+func (s *session) admit(raw *amqp.Delivery) *delivery {
+	d := &delivery{Delivery: *raw, session: s, arrived: s.latest}
+	if offset, ok := d.Headers["x-stream-offset"].(int64); ok && s.lane.plan.Load().stream() {
+		d.offset, s.lane.resume = offset, Offset(offset+1)
+	}
+	s.add(d)
+	s.unacked++
+	s.lane.gauge.received(len(d.Body))
+	return d
+}
+
+// advance sends the answers that are due and renews the subscription if it
+// should be. It reports whether something is left to do shortly.
+func (s *session) advance(due bool) (pending bool, err error) {
+	s.mu.Lock()
+	finished := len(s.finished)
+	s.mu.Unlock()
+	if !due && finished < s.batch {
+		return finished > 0, nil
+	}
+	if !s.mustRenew() {
+		s.flush()
+		return false, nil
+	}
+	// A delivery on its way during a cancel would go back to the queue and lose
+	// its place. So answers wait until the broker has sent all that it may.
+	if s.deliveries != nil && s.unacked < s.prefetch && time.Since(s.latest) < settleDelay {
+		return true, nil
+	}
+	if err := s.cancel(); err != nil {
+		return false, err
+	}
+	if s.stalled {
+		s.handBack(s.lane.pool.trim(max(s.wanted-s.lane.pool.load().limit, 1)))
+	}
+	s.flush()
+	return false, s.subscribe()
+}
+
+// mustRenew reports whether the subscription has the wrong prefetch, or
+// whether more acks would let it fetch past Config.Limit.
+func (s *session) mustRenew() bool {
+	if !s.lane.plan.Load().resizable() {
+		return false
+	}
+	allowance := s.allowance()
+	if s.deliveries == nil {
+		return allowance > 0
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return min(s.wanted, allowance) > s.prefetch || s.wanted < s.prefetch || s.prefetch-s.unacked+len(s.finished) > allowance
+}
+
+// allowance is how many more messages may be fetched.
+func (s *session) allowance() int {
+	if s.lane.engine.config.Limit == 0 {
+		return 2 * maxPrefetch
+	}
+	load := s.lane.pool.load()
+	return max(load.budget-load.waiting, 0)
+}
+
+// adapt takes a sample of the load, and sets the concurrency and prefetch by it.
+func (s *session) adapt() {
+	l := s.lane
+	load := l.pool.sample()
+	s.stalled = l.gauge.learn(load) && l.plan.Load().prefetch == 0
+	l.pool.scale(l.gauge.concurrency(load))
+	s.wanted = s.target(l.pool.load())
+}
+
+func (s *session) target(load load) int {
+	switch p := s.lane.plan.Load(); {
+	case p.prefetch > 0:
+		return p.prefetch
+	case !p.resizable():
+		return min(p.concurrency.Max+fixedAhead, maxPrefetch)
+	}
+	return min(s.lane.gauge.prefetch(load, s.prefetch), maxPrefetch)
+}
+
+func (s *session) subscribe() (err error) {
+	prefetch := min(s.wanted, s.allowance())
+	if prefetch == 0 {
+		return nil
+	}
+	var arguments amqp.Table
+	if l := s.lane; l.plan.Load().stream() {
+		arguments = amqp.Table{"x-stream-offset": cmp.Or(l.resume, First()).offset}
+		if l.resume == Next() {
+			l.resume = Since(time.Now()) // what comes during an outage must not be skipped
+		}
+	}
+	if err := s.channel.Qos(prefetch, 0, false); err != nil {
+		return err
+	}
+	s.number++
+	if s.deliveries, err = s.channel.Consume(s.lane.name, s.tag(), false, false, false, false, arguments); err != nil {
+		return err
+	}
+	s.prefetch, s.since, s.unacked, s.latest = prefetch, s.last, 0, time.Now()
+	s.lane.prefetch.Store(int64(prefetch))
+	s.mu.Lock()
+	s.batch = max(prefetch/4, 1)
+	s.mu.Unlock()
+	return nil
+}
+
+func (s *session) tag() string { return fmt.Sprintf("amqproute-%d", s.number) }
+
+// cancel ends the subscription. Its deliveries stay ours until they are answered.
+func (s *session) cancel() error {
+	if s.deliveries == nil {
+		return nil
+	}
+	if err := s.channel.Cancel(s.tag(), false); err != nil {
+		return err
+	}
+	for d := range s.deliveries {
+		s.lane.pool.push(s.admit(&d))
+	}
+	s.deliveries = nil
+	return nil
+}
+
+func (s *session) handBack(deliveries []*delivery) {
+	for _, d := range deliveries {
+		d.session.finish(d, true)
+	}
+}
+
+func (s *session) flush() {
+	s.mu.Lock()
+	finished := s.finished
+	s.finished = s.spare[:0]
+	s.mu.Unlock()
+	for _, d := range finished {
+		if d.DeliveryTag > s.since {
+			s.unacked--
+		}
+	}
+	if s.lane.plan.Load().stream() { // it refuses nacks, and keeps the messages anyway
+		for _, d := range finished {
+			d.requeue = false
+		}
+	}
+	s.answer(finished)
+	clear(finished)
+	s.spare = finished
+}
+
+// drain hands back what has not started and answers the rest as it finishes.
+func (s *session) drain(closed <-chan *amqp.Error) {
+	l := s.lane
+	l.pool.close()
+	if s.cancel() != nil {
+		return
+	}
+	s.handBack(l.pool.clear())
+	for s.flush(); len(s.open) > 0; s.flush() {
+		select {
+		case <-s.wake:
+		case <-closed:
+			return
+		case <-l.engine.waiting.Done():
+			return
+		}
+	}
+	// A round trip through the queue, so that it has the last acks before the
+	// channel closes and it takes back whatever is unacked.
+	_, _ = s.channel.QueueDeclarePassive(l.name, false, false, false, false, nil)
+}
+
+// end forgets the deliveries, which the broker now delivers again.
+func (s *session) end() {
+	s.dead.Store(true)
+	s.lane.pool.clear()
+	if len(s.open) > 0 && s.lane.plan.Load().stream() {
+		var offsets []int64
+		for _, d := range s.open {
+			offsets = append(offsets, d.offset)
+		}
+		s.lane.resume = Offset(slices.Min(offsets))
+	}
+}
