@@ -22,10 +22,12 @@ func (q *Queue) HasInlet() bool {
 // dead_letter: auto, or with retries and no dead-letter exchange of its own.
 func (q *Queue) DeadQueue() (name string, ok bool) {
 	if q.DeadLetter.Mode == Auto || q.DeadLetter.Mode == None && len(q.Retry.Delays) > 0 {
-		return q.Name + ".dead", true
+		return deadName(q.Name), true
 	}
 	return "", false
 }
+
+func deadName(queue string) string { return queue + ".dead" }
 
 // RetryQueue returns the name of the retry queue that holds a message for
 // exactly this delay, if the queue has one.

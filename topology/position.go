@@ -1,6 +1,9 @@
 package topology
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Position is a place in a file. Lines and columns count characters from 1, and
 // are 0 where they are not known.
@@ -24,4 +27,27 @@ func (p Position) String() string {
 // Origin records where the file defines an object.
 type Origin struct {
 	Position Position
+
+	values  []namedPosition
+	ignored []string // the rules silenced on the object
+}
+
+type namedPosition struct {
+	key      string
+	position Position
+}
+
+// at returns the position of a key's value, or that of the object if it does
+// not have the key.
+func (o *Origin) at(key string) Position {
+	for _, v := range o.values {
+		if v.key == key {
+			return v.position
+		}
+	}
+	return o.Position
+}
+
+func (o *Origin) has(key string) bool {
+	return slices.ContainsFunc(o.values, func(v namedPosition) bool { return v.key == key })
 }

@@ -1,0 +1,157 @@
+package topology
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// Severity says whether a problem stops a file from being used.
+type Severity string
+
+// The severities.
+const (
+	SeverityError   Severity = "error"
+	SeverityWarning Severity = "warning"
+)
+
+// Problem is one mistake or risk in a file.
+type Problem struct {
+	Position
+	Severity Severity `json:"severity"`
+	// Rule is the stable name of the rule that found it.
+	Rule    string `json:"rule"`
+	Message string `json:"message"`
+	Fix     string `json:"fix"`
+
+	line string // of the file, at Position
+}
+
+// String renders the problem for a terminal, with its source line and its fix.
+func (p Problem) String() string {
+	var b strings.Builder
+	fmt.Fprintf(&b, "%s: %s: %s [%s]", printable(p.Position.String()), p.Severity, printable(p.Message), p.Rule)
+	if text, column := excerpt(p.line, p.Column); text != "" {
+		fmt.Fprintf(&b, "\n%5d | %s", p.Line, text)
+		if column > 0 {
+			fmt.Fprintf(&b, "\n      | %*s", column, "^")
+		}
+	}
+	if p.Fix != "" {
+		b.WriteString("\n      fix: " + printable(p.Fix))
+	}
+	return b.String()
+}
+
+// excerpt cuts a long line down to the part around a column.
+func excerpt(line string, column int) (string, int) {
+	const before, width = 80, 140
+	skip := max(column-1-before, 0)
+	var kept []rune
+	n := 0
+	for _, r := range line {
+		if n++; n > skip+width {
+			kept = append(kept, '…')
+			break
+		}
+		if n > skip {
+			kept = append(kept, r)
+		}
+	}
+	if skip > 0 && len(kept) > 0 {
+		kept[0] = '…'
+	}
+	return printable(string(kept)), column - skip
+}
+
+// printable replaces what a terminal would act on, one character for one.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case r == '\t':
+			return '→'
+		case !unicode.IsGraphic(r):
+			return unicode.ReplacementChar
+		}
+		return r
+	}, text)
+}
+
+// Error is what loading returns for a file with mistakes. It holds all of them,
+// in the order of the file.
+type Error struct {
+	Problems []Problem
+}
+
+// Error renders every problem with its source line.
+func (e *Error) Error() string {
+	parts := make([]string, len(e.Problems))
+	for i, p := range e.Problems {
+		parts[i] = p.String()
+	}
+	return strings.Join(parts, "\n\n")
+}
+
+// report collects the problems of one run.
+type report struct {
+	sources  []*source
+	problems []Problem
+	seen     map[Problem]bool
+	errors   int
+	// compared counts the names tried for suggestions, to keep a file with very
+	// many unknown names from taking quadratic time.
+	compared int
+}
+
+// add records a problem once, however many aliases or defaults lead to it.
+func (r *report) add(p Problem) {
+	if r.seen[p] || p.Severity == SeverityError && r.errors > maxErrors {
+		return
+	}
+	if r.seen == nil {
+		r.seen = map[Problem]bool{}
+	}
+	r.seen[p] = true
+	if p.Severity == SeverityError {
+		if r.errors++; r.errors > maxErrors {
+			p.Rule, p.Fix = ruleLimit, "correct the others and run again"
+			p.Message = fmt.Sprintf("there are more than %d errors, and the rest are not listed", maxErrors)
+		}
+	}
+	r.problems = append(r.problems, p)
+}
+
+// invalid records an error that leaves the file without a meaning, and so
+// cannot be silenced.
+func (r *report) invalid(at Position, rule, message, fix string) {
+	r.add(Problem{Position: at, Severity: SeverityError, Rule: rule, Message: message, Fix: fix})
+}
+
+// fail records an error at one of an object's keys, unless the object silences the rule.
+func (r *report) fail(o *Origin, key, rule, message, fix string) {
+	r.flag(SeverityError, o, key, rule, message, fix)
+}
+
+func (r *report) flag(severity Severity, o *Origin, key, rule, message, fix string) {
+	if !slices.Contains(o.ignored, rule) {
+		r.add(Problem{Position: o.at(key), Severity: severity, Rule: rule, Message: message, Fix: fix})
+	}
+}
+
+// sorted returns the problems in the order of the files, with their source lines.
+func (r *report) sorted() []Problem {
+	order := make(map[string]int, len(r.sources))
+	for i, s := range r.sources {
+		order[s.name] = i
+	}
+	for i := range r.problems {
+		p := &r.problems[i]
+		p.line = r.sources[order[p.File]].line(p.Line)
+	}
+	slices.SortStableFunc(r.problems, func(a, b Problem) int {
+		return cmp.Or(order[a.File]-order[b.File], a.Line-b.Line, a.Column-b.Column)
+	})
+	return r.problems
+}
