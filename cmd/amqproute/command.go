@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
@@ -35,6 +37,11 @@ type invocation struct {
 // usagef returns an error for a mistake in the command line.
 func (in *invocation) usagef(format string, a ...any) error {
 	return usageError(in.Command, fmt.Sprintf(format, a...))
+}
+
+// afterDashes reports whether args, the last arguments, stand after "--".
+func (in *invocation) afterDashes(args []string) bool {
+	return slices.Contains(os.Args[:len(os.Args)-len(args)], "--")
 }
 
 // urlLogin matches the credentials of a URL that was typed in the wrong place.

@@ -31,7 +31,9 @@ type console struct {
 	// check. A command that reports as it goes flushes for itself.
 	out *bufio.Writer
 
+	outIsTerminal bool
 	errIsTerminal bool
+	cleanUps      sync.Map // see whenForced
 	asJSON        atomic.Bool
 
 	mu     sync.Mutex // guards stderr and status
@@ -42,6 +44,7 @@ func newConsole(stdin, stdout, stderr *os.File) *console {
 	return &console{
 		stdin: stdin, stdout: stdout, stderr: stderr,
 		out:           bufio.NewWriterSize(stdout, 64<<10),
+		outIsTerminal: isTerminal(stdout),
 		errIsTerminal: isTerminal(stderr),
 	}
 }
@@ -72,7 +75,7 @@ func (c *console) table(rows [][]string) {
 }
 
 // json writes v as one line of JSON.
-func (c *console) json(v any) error { return writeJSON(c.out, v) }
+func (c *console) json(v any) error { return writeJSON(c.out, v, c.outIsTerminal) }
 
 // result writes v under --json, and otherwise one line of text.
 func (c *console) result(v any, format string, a ...any) error {
@@ -83,7 +86,15 @@ func (c *console) result(v any, format string, a ...any) error {
 	return nil
 }
 
-func writeJSON(w io.Writer, v any) error {
+func writeJSON(w io.Writer, v any, toTerminal bool) error {
+	if toTerminal { // JSON may hold some control characters as they are
+		var line strings.Builder
+		if err := writeJSON(&line, v, false); err != nil {
+			return err
+		}
+		_, err := io.WriteString(w, printable.JSON(line.String()))
+		return err
+	}
 	encoder := json.NewEncoder(w)
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(v)
@@ -93,7 +104,7 @@ func writeJSON(w io.Writer, v any) error {
 func (c *console) notef(format string, a ...any) {
 	note := fmt.Sprintf(format, a...)
 	if c.asJSON.Load() {
-		_ = writeJSON(c, map[string]string{"note": note})
+		_ = writeJSON(c, map[string]string{"note": note}, c.errIsTerminal)
 		return
 	}
 	_, _ = fmt.Fprintln(c, printable.Line(note))
@@ -102,7 +113,7 @@ func (c *console) notef(format string, a ...any) {
 // fail reports the error that ends the program.
 func (c *console) fail(err error) {
 	if c.asJSON.Load() {
-		_ = writeJSON(c, map[string]string{"error": err.Error()})
+		_ = writeJSON(c, map[string]string{"error": err.Error()}, c.errIsTerminal)
 		return
 	}
 	_, _ = fmt.Fprintln(c, "amqproute:", printable.Text(strings.TrimRight(err.Error(), "\n")))

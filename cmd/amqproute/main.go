@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 )
 
@@ -22,6 +23,9 @@ var version string
 func commands() []command {
 	return []command{
 		initCommand(),
+		publishCommand(),
+		consumeCommand(),
+		deadCommand(),
 	}
 }
 
@@ -54,12 +58,13 @@ func main() {
 	for {
 		select {
 		case err := <-done:
-			if ctx.Err() != nil && errors.Is(err, context.Canceled) {
-				err = errInterrupted
+			if errors.Is(err, context.Canceled) {
+				err = errors.New(strings.Replace(err.Error(), context.Canceled.Error(), errInterrupted.Error(), 1))
 			}
 			os.Exit(int(con.finish(err)))
 		case <-signals:
 			if ctx.Err() != nil {
+				con.force()
 				con.fail(errors.New("stopped by a second signal"))
 				os.Exit(int(exitFailure))
 			}
@@ -86,6 +91,20 @@ func (c *console) finish(err error) exitStatus {
 		c.fail(err)
 	}
 	return exitFailure
+}
+
+// whenForced has a second signal call cleanUp before the program exits, until forget is called.
+func (c *console) whenForced(cleanUp func()) (forget func()) {
+	c.cleanUps.Store(&cleanUp, cleanUp)
+	return func() { c.cleanUps.Delete(&cleanUp) }
+}
+
+func (c *console) force() {
+	for _, value := range c.cleanUps.Range {
+		if cleanUp, ok := value.(func()); ok {
+			cleanUp()
+		}
+	}
 }
 
 func isClosedPipe(err error) bool {

@@ -61,7 +61,14 @@ func (s *Shell) Launch(cmd *exec.Cmd) *Process {
 // terminal shows counts as stdout.
 func (s *Shell) Terminal(args ...string) *Process {
 	s.t.Helper()
-	p := &Process{t: s.t, cmd: s.Command(args...), done: make(chan struct{})}
+	return s.LaunchOnTerminal(s.Command(args...))
+}
+
+// LaunchOnTerminal is like [Shell.Launch], but puts the streams that the test
+// has not connected on a pseudo-terminal. Stdin must be one of them.
+func (s *Shell) LaunchOnTerminal(cmd *exec.Cmd) *Process {
+	s.t.Helper()
+	p := &Process{t: s.t, cmd: cmd, done: make(chan struct{})}
 	terminal, err := pty.StartWithSize(p.cmd, &pty.Winsize{Rows: 40, Cols: 120})
 	if err != nil {
 		s.t.Fatal(err)

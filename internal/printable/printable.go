@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -16,6 +17,21 @@ func Line(s string) string { return escape(s, "") }
 
 // Text is like [Line], but keeps line feeds and tabs.
 func Text(s string) string { return escape(s, "\n\t") }
+
+// JSON returns the same JSON document with no such character left unescaped.
+func JSON(document string) string {
+	var out strings.Builder
+	for _, r := range document {
+		if r < ' ' || !invisible(r) { // the former are white space between values
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}
 
 // Cut returns the first limit characters of s, and an ellipsis if s has more.
 func Cut(s string, limit int) string {

@@ -30,3 +30,10 @@ func TestCutCountsCharacters(t *testing.T) {
 		}
 	}
 }
+
+func TestJSONStaysJSON(t *testing.T) {
+	got := printable.JSON("{\"a\": \"é\x7f\u009b\U0010ffff\"}\n")
+	if want := `{"a": "é\u007f\u009b\udbff\udfff"}` + "\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

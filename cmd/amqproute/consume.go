@@ -1,0 +1,180 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/internal/jsonview"
+	"github.com/amqproute/amqproute/topology"
+)
+
+func consumeCommand() command {
+	return command{
+		name:    "consume",
+		args:    "QUEUE [-- COMMAND...]",
+		summary: "print a queue's messages as JSON lines, or run a command on each",
+		about: "A printed message is acked once its line is written.\n\n" +
+			"COMMAND gets the body on stdin, and AMQPROUTE_ROUTING_KEY and AMQPROUTE_ATTEMPT\n" +
+			"in its environment. Exit 0 acks the message, and 65 parks it at once. Any other\n" +
+			"status retries it as the file says, and then parks it with the end of stderr.",
+		examples: []string{
+			"amqproute consume mail --count 10",
+			"amqproute consume mail --idle 5s > mail.jsonl",
+			"amqproute consume mail -- ./send-mail.sh",
+		},
+		flags: []cli.Flag{
+			countFlag("count", "stop after `N` messages; a retry counts again"),
+			durationFlag("idle", "", "stop after `DURATION` with nothing to do"),
+			countFlag("concurrency", "run `N` COMMANDs at once (default the file's, or else 1)"),
+			&cli.StringFlag{Name: "from", Usage: "read a stream from `POSITION`: first, next, an offset, an age or a time", DefaultText: "first"},
+		},
+		run: runConsume,
+	}
+}
+
+func runConsume(ctx context.Context, in *invocation) error {
+	queue, args := in.Args().First(), in.Args().Tail()
+	options, err := in.consumeOptions(args)
+	if err != nil {
+		return err
+	}
+	topo, err := in.optionalTopology()
+	if err != nil {
+		return err
+	}
+	work := printer{in.console, in.IsSet("from") || isStream(topo, queue)}.handle
+	if len(args) > 0 {
+		p, err := newProgram(in.console, args)
+		if err != nil {
+			return err
+		}
+		work = p.handle
+		if topo == nil {
+			in.notef("With no topology file, a message that fails is tried again for ever and never parked.")
+		}
+	}
+	c, err := consumer.New(consumer.Config{
+		URL: in.url(), Topology: topo, Logger: in.log, Limit: in.Int("count"), Idle: in.duration("idle"),
+	})
+	if err != nil {
+		return err
+	}
+
+	// A failure of ours is not the message's: hand it back, and stop.
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var broken atomic.Pointer[error]
+	var handled atomic.Int64
+	c.Handle(queue, func(ctx context.Context, m *consumer.Message) error {
+		if broken.Load() != nil {
+			return consumer.Requeue
+		}
+		err := work(ctx, m)
+		if errors.Is(err, errCannotStart) || errors.Is(err, errCannotPrint) {
+			failure := err
+			broken.Store(&failure)
+			stop()
+			return consumer.Requeue
+		}
+		handled.Add(1)
+		return err
+	}, options...)
+	if len(args) == 0 && !in.outIsTerminal {
+		defer in.progress(func() string { return fmt.Sprintf("%s: %s", queue, plural(int(handled.Load()), "message")) })()
+	}
+	err = c.Run(ctx)
+	if failure := broken.Load(); failure != nil {
+		return *failure
+	}
+	return err
+}
+
+// consumeOptions checks the flags against args, the COMMAND if there is one.
+func (in *invocation) consumeOptions(args []string) (options []consumer.Option, err error) {
+	switch {
+	case len(args) > 0 && !in.afterDashes(args):
+		return nil, in.usagef("unexpected argument %q: consume takes one QUEUE, and a COMMAND goes after --", args[0])
+	case len(args) == 0 && in.IsSet("concurrency"):
+		return nil, in.usagef("--concurrency needs a COMMAND: messages are printed in order")
+	case len(args) == 0 || in.IsSet("concurrency"):
+		options = append(options, consumer.Concurrency(cmp.Or(in.Int("concurrency"), 1)))
+	}
+	if in.IsSet("from") {
+		position, ok := parsePosition(in.String("from"))
+		if !ok {
+			return nil, in.usagef("--from takes first, next, an offset, an age such as 2h, or a time such as 2027-01-31T09:00:00Z, not %q", in.String("from"))
+		}
+		options = append(options, consumer.From(position))
+	}
+	return options, nil
+}
+
+func parsePosition(text string) (consumer.Position, bool) {
+	if offset, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return consumer.Offset(offset), offset >= 0
+	}
+	if age, err := topology.ParseDuration(text); err == nil {
+		return consumer.Since(time.Now().Add(-age)), true
+	}
+	if at, err := time.Parse(time.RFC3339, text); err == nil {
+		return consumer.Since(at), true
+	}
+	position, ok := map[string]consumer.Position{"first": consumer.First(), "next": consumer.Next()}[text]
+	return position, ok
+}
+
+func isStream(topo *topology.Topology, queue string) bool {
+	if topo == nil {
+		return false
+	}
+	q, ok := topo.Queue(queue)
+	return ok && q.Type == topology.Stream
+}
+
+var errCannotPrint = errors.New("cannot print the message")
+
+// A printer writes messages as JSON lines, from one goroutine.
+type printer struct {
+	*console
+	offsets bool
+}
+
+// handle returns nil only once the operating system has the whole line.
+func (p printer) handle(_ context.Context, m *consumer.Message) error {
+	var offset *int64
+	if p.offsets {
+		offset = &m.Offset
+	}
+	err := p.json(struct {
+		jsonview.Body
+		RoutingKey      string         `json:"routing_key"`
+		Exchange        string         `json:"exchange"`
+		Queue           string         `json:"queue"`
+		Attempt         int            `json:"attempt"`
+		Offset          *int64         `json:"offset,omitempty"`
+		Task            string         `json:"task,omitempty"`
+		ID              string         `json:"id,omitempty"`
+		CorrelationID   string         `json:"correlation_id,omitempty"`
+		ReplyTo         string         `json:"reply_to,omitempty"`
+		ContentType     string         `json:"content_type,omitempty"`
+		ContentEncoding string         `json:"content_encoding,omitempty"`
+		Priority        uint8          `json:"priority,omitempty"`
+		Timestamp       string         `json:"timestamp,omitempty"`
+		Headers         map[string]any `json:"headers,omitempty"`
+	}{
+		jsonview.NewBody(m.Body), m.RoutingKey, m.Exchange, m.Queue, m.Attempt, offset, m.Task, m.ID, m.CorrelationID, m.ReplyTo,
+		m.ContentType, m.ContentEncoding, m.Priority, jsonview.Time(m.Timestamp), jsonview.Headers(m.Headers),
+	})
+	if err = cmp.Or(err, p.out.Flush()); err != nil {
+		return fmt.Errorf("%w: %w", errCannotPrint, err)
+	}
+	return nil
+}
