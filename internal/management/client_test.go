@@ -1,0 +1,77 @@
+package management
+
+import (
+	"encoding/json"
+	"net/http"
+	"net/http/httptest"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/amqproute/amqproute/internal/broker"
+)
+
+func TestAddresses(t *testing.T) {
+	for _, tc := range []struct {
+		amqp, management string
+		want             []node
+	}{
+		{"amqp://u:p@one/v", "", []node{{"http://one:15672/api", "u", "p"}}},
+		{"amqps://u:p@[::1]:1,amqps://w:q@two", "", []node{{"https://[::1]:15671/api", "u", "p"}, {"https://two:15671/api", "w", "q"}}},
+		{"amqp://u:p@one", "https://proxy/rabbit/", []node{{"https://proxy/rabbit/api", "u", "p"}}},
+		{"amqp://u:p@one", " http://w:a,b@one:1/api/, http://two:2\n", []node{{"http://one:1/api", "w", "a,b"}, {"http://two:2/api", "u", "p"}}},
+		{"amqp://u:p@one", "http://one:15672/#/queues", []node{{"http://one:15672/api", "u", "p"}}},
+	} {
+		dialer, err := broker.NewDialer(broker.Options{URL: tc.amqp})
+		require.NoError(t, err)
+		client, err := ForBroker(tc.management, dialer.Endpoints(), nil)
+		require.NoError(t, err)
+		require.Equal(t, tc.want, client.nodes)
+	}
+}
+
+func TestBadAddressHidesItsPassword(t *testing.T) {
+	for _, address := range []string{
+		"u:secret@host", "amqp://u:secret@host", "http://u:secret%@host", "http://u:1/secret@host",
+		"http://u:1#secret@host", "http://u:1?secret@host", "http://u:secret@host:port",
+	} {
+		_, err := New(Options{URL: address})
+		require.ErrorContains(t, err, "not valid", address)
+		require.NotContains(t, err.Error(), "secret")
+	}
+}
+
+func TestTableKeepsNumbersExact(t *testing.T) {
+	var table Table
+	require.NoError(t, json.Unmarshal([]byte(`{"big":9007199254740993,"one":1.0,"deep":[{"n":2}]}`), &table))
+	require.Equal(t, Table{"big": int64(9007199254740993), "one": 1.0, "deep": []any{map[string]any{"n": int64(2)}}}, table)
+	require.NoError(t, json.Unmarshal([]byte(`[]`), &table))
+	require.Empty(t, table)
+}
+
+func TestRedirectIsNoSuccess(t *testing.T) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path != "/login" {
+			http.Redirect(w, r, "/login", http.StatusFound)
+		}
+	}))
+	defer proxy.Close()
+	client, err := New(Options{URL: proxy.URL})
+	require.NoError(t, err)
+	require.ErrorContains(t, client.PutPolicy(t.Context(), "/", Policy{Name: "p"}), "302 Found")
+}
+
+func TestNextNodeIsTriedWhenOneHangsUp(t *testing.T) {
+	broken := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }))
+	defer broken.Close()
+	denying := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }))
+	defer denying.Close()
+
+	for urls, want := range map[string]error{broken.URL: ErrUnreachable, broken.URL + "," + denying.URL: ErrDenied} {
+		client, err := New(Options{URL: urls, User: "u", Password: "secret"})
+		require.NoError(t, err)
+		_, err = client.ClusterName(t.Context())
+		require.ErrorIs(t, err, want)
+		require.NotContains(t, err.Error(), "secret")
+	}
+}
