@@ -23,8 +23,10 @@ var version string
 func commands() []command {
 	return []command{
 		initCommand(),
+		applyCommand(),
 		publishCommand(),
 		consumeCommand(),
+		statusCommand(),
 		deadCommand(),
 	}
 }

@@ -1,0 +1,49 @@
+package main
+
+import (
+	"strings"
+
+	"github.com/amqproute/amqproute/topology/reconcile"
+)
+
+var actionSigns = map[reconcile.Action]string{
+	reconcile.Create:  "+",
+	reconcile.Update:  "~",
+	reconcile.Migrate: "!",
+	reconcile.Missing: "?",
+}
+
+// writeChanges lists changes, one a line. The helper exchanges and bindings of
+// a new queue go without saying, and are only counted.
+func (c *console) writeChanges(changes []reconcile.Change) {
+	newQueues := map[string]bool{}
+	for _, change := range changes {
+		if change.Action == reconcile.Create && change.Kind == reconcile.Queue {
+			newQueues[change.Name] = true
+		}
+	}
+	helpers := map[reconcile.Kind]int{}
+	for _, change := range changes {
+		if change.Generated && change.Action == reconcile.Create && change.Kind != reconcile.Queue &&
+			(newQueues[change.Name] || newQueues[strings.TrimSuffix(change.Name, ".in")]) {
+			helpers[change.Kind]++
+		} else {
+			c.writeChange(change)
+		}
+	}
+	if len(helpers) > 0 {
+		c.linef("+ %s and %s for the new queues",
+			plural(helpers[reconcile.Exchange], "helper exchange"), plural(helpers[reconcile.Binding], "binding"))
+	}
+}
+
+func (c *console) writeChange(change reconcile.Change) {
+	line := actionSigns[change.Action] + " " + change.Object()
+	if change.Type != "" && change.Action == reconcile.Create {
+		line += " (" + change.Type + ")"
+	}
+	c.linef("%s", line)
+	for _, difference := range change.Differences {
+		c.linef("    %s", difference)
+	}
+}
