@@ -147,11 +147,14 @@ func argumentProblem(spec string, given []string) string {
 	return ""
 }
 
-// flagProblem rewords the parser's complaint about a flag it does not know.
+// singleDash matches the parser's way of naming a long flag.
+var singleDash = regexp.MustCompile(` for flag -([\w-]{2,}): `)
+
+// flagProblem rewords the parser's complaint about a flag.
 func flagProblem(cmd *cli.Command, err error) string {
 	name, unknown := strings.CutPrefix(err.Error(), "flag provided but not defined: -")
 	if !unknown {
-		return err.Error()
+		return singleDash.ReplaceAllString(err.Error(), " for --$1: ")
 	}
 	problem := "unknown flag " + dashed(name)
 	flags := append(cmd.VisibleFlags(), cmd.VisiblePersistentFlags()...)
