@@ -22,11 +22,15 @@ func ForBroker(url string, endpoints []broker.Endpoint, config *tls.Config) (*Cl
 	}
 	nodes := make([]node, len(endpoints))
 	for i, e := range endpoints {
-		base := "http://" + net.JoinHostPort(e.Host, "15672")
-		if e.TLS {
-			base = "https://" + net.JoinHostPort(e.Host, "15671")
-		}
-		nodes[i] = node{base: base + "/api", user: e.User, password: e.Password}
+		nodes[i] = node{base: DefaultURL(e) + "/api", user: e.User, password: e.Password}
 	}
 	return newClient(nodes, config), nil
+}
+
+// DefaultURL is where a node usually serves the API. It holds no credentials.
+func DefaultURL(e broker.Endpoint) string {
+	if e.TLS {
+		return "https://" + net.JoinHostPort(e.Host, "15671")
+	}
+	return "http://" + net.JoinHostPort(e.Host, "15672")
 }

@@ -1,9 +1,9 @@
 package throwaway
 
 import (
+	"cmp"
 	"context"
 	"fmt"
-	"net"
 	"net/url"
 	"regexp"
 
@@ -19,11 +19,8 @@ type VHost struct {
 	api *management.Client
 }
 
-// authorityAndPath matches each URL of a list up to its query.
-var authorityAndPath = regexp.MustCompile(`(?i)(amqps?://(?:[^/?]*?@)?[^/?,]*)(?:/[^?,]*)?`)
-
-// CreateVHost makes a vhost in which the broker's user may do everything. The
-// caller deletes it.
+// CreateVHost makes a vhost in which the broker's user may do everything. name
+// must need no escaping in a URL. The caller deletes the vhost.
 func (b *Broker) CreateVHost(ctx context.Context, name string) (*VHost, error) {
 	dialer, err := broker.NewDialer(broker.Options{URL: b.URL})
 	if err != nil {
@@ -32,10 +29,10 @@ func (b *Broker) CreateVHost(ctx context.Context, name string) (*VHost, error) {
 	node := dialer.Endpoints()[0]
 	v := &VHost{
 		Name:          name,
-		URL:           authorityAndPath.ReplaceAllString(b.URL, "${1}/"+url.QueryEscape(name)),
+		URL:           withVHost(b.URL, name),
 		ManagementURL: managementURL(b.ManagementURL, node),
 	}
-	if v.api, err = management.New(management.Options{URL: v.ManagementURL}); err != nil {
+	if v.api, err = management.ForBroker(b.ManagementURL, dialer.Endpoints(), nil); err != nil {
 		return nil, fmt.Errorf("%s: %w", EnvManagementURL, err)
 	}
 	defer v.api.Close()
@@ -45,16 +42,18 @@ func (b *Broker) CreateVHost(ctx context.Context, name string) (*VHost, error) {
 	return v, nil
 }
 
+// authorityAndPath matches each URL of a list up to its query.
+var authorityAndPath = regexp.MustCompile(`(?i)(amqps?://(?:[^/?]*?@)?[^/?,]*)(?:/[^?,]*)?`)
+
+func withVHost(urls, name string) string {
+	return authorityAndPath.ReplaceAllString(urls, "${1}/"+name)
+}
+
 // managementURL completes the given address, which may be empty, from node.
 func managementURL(given string, node broker.Endpoint) string {
-	u, err := url.Parse(given)
-	switch {
-	case err != nil:
+	u, err := url.Parse(cmp.Or(given, management.DefaultURL(node)))
+	if err != nil {
 		return given // the management client says what is wrong with it
-	case given == "" && node.TLS:
-		u = &url.URL{Scheme: "https", Host: net.JoinHostPort(node.Host, "15671")}
-	case given == "":
-		u = &url.URL{Scheme: "http", Host: net.JoinHostPort(node.Host, "15672")}
 	}
 	if u.User == nil {
 		u.User = url.UserPassword(node.User, node.Password)
