@@ -33,8 +33,9 @@ func commands() []command {
 
 // An exitStatus ends the program with that status and no further message. A
 // command returns one when its output has already said everything.
-type exitStatus int
+type exitStatus int //nolint:errname // it is a status first, and an error only to travel up
 
+//nolint:errname // see exitStatus
 const (
 	exitFailure exitStatus = 1
 	exitDrift   exitStatus = 2
