@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"unicode"
+	"unicode/utf8"
+
+	"github.com/amqproute/amqproute/internal/printable"
 )
 
 // Severity says whether a problem stops a file from being used.
@@ -31,52 +33,27 @@ type Problem struct {
 
 // String renders the problem for a terminal, with its source line and its fix.
 func (p Problem) String() string {
-	var b strings.Builder
-	fmt.Fprintf(&b, "%s: %s: %s [%s]", printable(p.Position.String()), p.Severity, printable(p.Message), p.Rule)
-	if text, column := excerpt(p.line, p.Column); text != "" {
-		fmt.Fprintf(&b, "\n%5d | %s", p.Line, text)
-		if column > 0 {
-			fmt.Fprintf(&b, "\n      | %*s", column, "^")
+	text := printable.Line(fmt.Sprintf("%s: %s: %s [%s]", p.Position, p.Severity, p.Message, p.Rule))
+	if p.line != "" {
+		before, rest := excerpt(p.line, p.Column)
+		text += fmt.Sprintf("\n%5d | %s%s", p.Line, before, rest)
+		if p.Column > 0 {
+			text += fmt.Sprintf("\n      | %*s^", utf8.RuneCountInString(before), "")
 		}
 	}
-	if p.Fix != "" {
-		b.WriteString("\n      fix: " + printable(p.Fix))
-	}
-	return b.String()
+	return text + "\n      fix: " + printable.Line(p.Fix)
 }
 
-// excerpt cuts a long line down to the part around a column.
-func excerpt(line string, column int) (string, int) {
-	const before, width = 80, 140
-	skip := max(column-1-before, 0)
-	var kept []rune
-	n := 0
-	for _, r := range line {
-		if n++; n > skip+width {
-			kept = append(kept, '…')
-			break
-		}
-		if n > skip {
-			kept = append(kept, r)
-		}
+// excerpt splits a line at a column, and cuts a long one down on both sides.
+func excerpt(line string, column int) (before, rest string) {
+	const side = 100
+	runes := []rune(line)
+	split := min(max(column-1, 0), len(runes))
+	before = string(runes[:split])
+	if split > side {
+		before = "…" + string(runes[split-side:split])
 	}
-	if skip > 0 && len(kept) > 0 {
-		kept[0] = '…'
-	}
-	return printable(string(kept)), column - skip
-}
-
-// printable replaces what a terminal would act on, one character for one.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case r == '\t':
-			return '→'
-		case !unicode.IsGraphic(r):
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+	return printable.Line(before), printable.Line(printable.Cut(string(runes[split:]), side))
 }
 
 // Error is what loading returns for a file with mistakes. It holds all of them,
@@ -148,7 +125,7 @@ func (r *report) sorted() []Problem {
 	}
 	for i := range r.problems {
 		p := &r.problems[i]
-		p.line = r.sources[order[p.File]].line(p.Line)
+		p.line = r.sources[order[p.File]].shortLine(p.Line)
 	}
 	slices.SortStableFunc(r.problems, func(a, b Problem) int {
 		return cmp.Or(order[a.File]-order[b.File], a.Line-b.Line, a.Column-b.Column)

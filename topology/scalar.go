@@ -23,7 +23,7 @@ func (v value) text() (string, bool) {
 		return "", false
 	case v.empty() && v.node.Value == "":
 		if !v.hidesPattern(v.node.Line, commentAsValue) {
-			v.reject(v.key+" has no value", `give it one, or write "" for the empty string`)
+			v.reject(v.key+" has no value", "give it one, or remove it")
 		}
 		return "", false
 	case v.empty():
@@ -41,9 +41,8 @@ var (
 
 // hidesPattern reports a comment on a line that was meant as a pattern.
 func (v value) hidesPattern(line int, form *regexp.Regexp) bool {
-	const longestLine = 4096 // many values may share a line
-	text := v.source.line(line)
-	if len(text) > longestLine || !strings.Contains(text, "#") {
+	text := v.source.shortLine(line)
+	if !strings.Contains(text, "#") {
 		return false
 	}
 	bare := blankQuoted(text)
@@ -202,6 +201,9 @@ func (v value) texts() []value {
 		last := v.node.Line
 		if len(items) > 0 {
 			last = v.node.Content[len(items)-1].Line
+		}
+		if !strings.Contains(v.source.shortLine(last), "]") {
+			last++
 		}
 		for line := v.node.Line; line <= last; line++ {
 			v.hidesPattern(line, commentAsItem)

@@ -1,0 +1,2 @@
+queues:
+  a: {bindings: [{exchange: amq.topic, keys: [*error]}]}

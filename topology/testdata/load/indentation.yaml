@@ -1,0 +1,4 @@
+queues:
+  a:
+    prefetch: 1
+   ttl: 1s

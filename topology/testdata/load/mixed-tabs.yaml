@@ -1,0 +1,3 @@
+queues:
+  a:
+	prefetch: 1

@@ -1,0 +1,2 @@
+vhost: a
+queues: {sms: }

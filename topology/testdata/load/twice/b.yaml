@@ -1,0 +1,2 @@
+vhost: b
+queues: {sms: }

@@ -1,0 +1,3 @@
+vhost: ${A:-a}
+queues:
+  a: {prefetch: ${N}}
