@@ -119,14 +119,14 @@ func (c Change) Object() string {
 // String describes the change in one line.
 func (c Change) String() string {
 	text := string(c.Action) + " " + c.Object()
-	for i, d := range c.Differences {
-		if i == 0 {
-			text += ": " + d.String()
-		} else {
-			text += ", " + d.String()
-		}
+	if len(c.Differences) == 0 {
+		return text
 	}
-	return text
+	settings := make([]string, len(c.Differences))
+	for i, d := range c.Differences {
+		settings[i] = d.String()
+	}
+	return text + ": " + strings.Join(settings, ", ")
 }
 
 // String reads as in "x-message-ttl 30000 -> 60000".

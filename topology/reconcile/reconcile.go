@@ -88,18 +88,9 @@ func (r *Reconciler) Close() { r.api.Close() }
 // VHost returns the name of the vhost that r works on.
 func (r *Reconciler) VHost() string { return r.vhost }
 
-// checkSameBroker guards against the default management port belonging to
-// another broker on the same host, as when a second one runs in a container.
-func (r *Reconciler) checkSameBroker(conn *broker.Conn, cluster string) error {
-	if name, ok := conn.Properties["cluster_name"].(string); ok && name != cluster {
-		return fmt.Errorf("the broker at %s is cluster %q, but the management API belongs to cluster %q: "+
-			"give the management URL of the same broker", conn.Endpoint.Addr(), name, cluster)
-	}
-	return nil
-}
-
-// checkAPI returns an error unless the management API is there and is, as far
-// as can be told, that of the broker in the AMQP URL.
+// checkAPI returns an error unless the management API answers. If its address
+// was guessed, it must also be that of the broker in the AMQP URL: the usual
+// port may belong to another one on the same host.
 func (r *Reconciler) checkAPI(ctx context.Context) error {
 	cluster, err := r.api.ClusterName(ctx)
 	if errors.Is(err, management.ErrNotFound) {
@@ -110,10 +101,18 @@ func (r *Reconciler) checkAPI(ctx context.Context) error {
 	}
 	conn, err := r.dialer.Dial(ctx)
 	if errors.Is(err, broker.ErrAccess) {
-		return nil // the vhost may be yet to create, and reading needs no permission in it
+		// The vhost may be yet to create. The usual ports go together.
+		if port := r.dialer.Endpoints()[0].Port; port == 5672 || port == 5671 {
+			return nil
+		}
+		return fmt.Errorf("%w; if the vhost is yet to be created, give this broker's management URL", err)
 	} else if err != nil {
 		return err
 	}
 	defer conn.Close()
-	return r.checkSameBroker(conn, cluster)
+	if name, ok := conn.Properties["cluster_name"].(string); ok && name != cluster {
+		return fmt.Errorf("the broker at %s is cluster %q, but the management API on the usual port belongs to cluster %q: "+
+			"give this broker's management URL", conn.Endpoint.Addr(), name, cluster)
+	}
+	return nil
 }
