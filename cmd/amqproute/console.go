@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"log"
 	"log/slog"
 	"os"
 	"strconv"
@@ -135,11 +136,15 @@ func (c *console) newLogger(levelName string) (*slog.Logger, error) {
 	if levelName != "" && level.UnmarshalText([]byte(levelName)) != nil {
 		return nil, fmt.Errorf("--log-level is debug, info, warn or error, not %q", levelName)
 	}
-	options := &slog.HandlerOptions{Level: level}
 	if c.asJSON.Load() {
-		return slog.New(slog.NewJSONHandler(c, options)), nil
+		return slog.New(slog.NewJSONHandler(c, &slog.HandlerOptions{Level: level})), nil
 	}
-	return slog.New(slog.NewTextHandler(c, options)), nil
+	log.SetOutput(c) // slog's default handler writes the shortest lines, through package log
+	if c.errIsTerminal {
+		log.SetFlags(log.Ltime)
+	}
+	slog.SetLogLoggerLevel(level)
+	return slog.Default(), nil
 }
 
 // plural spells a count, as in "1 message" and "2 messages".

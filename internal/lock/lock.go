@@ -49,14 +49,17 @@ func Try(ctx context.Context, conn *broker.Conn, name string) error {
 }
 
 // Wait is like Try, but waits for the holder until ctx ends. It calls waiting,
-// which may be nil, if the lock is not free at once.
+// which may be nil, once that has taken a second: a lock often outlives its
+// holder by a moment.
 func Wait(ctx context.Context, conn *broker.Conn, name string, waiting func()) error {
 	err := Try(ctx, conn, name)
-	if errors.Is(err, ErrHeld) && waiting != nil {
-		waiting()
-	}
-	for errors.Is(err, ErrHeld) {
-		broker.Sleep(ctx, pollInterval)
+	for start := time.Now(); errors.Is(err, ErrHeld); {
+		waited := time.Since(start)
+		if waited > time.Second && waiting != nil {
+			waiting()
+			waiting = nil
+		}
+		broker.Sleep(ctx, min(waited, pollInterval))
 		if err = Try(ctx, conn, name); ctx.Err() != nil {
 			return fmt.Errorf("%w: %w", ErrHeld, ctx.Err())
 		}
