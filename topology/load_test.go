@@ -195,9 +195,9 @@ func TestFoldersMerge(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	t.Parallel()
-	bomb := "x-0: &a0 [a, a, a, a, a, a, a, a, a]\n"
+	bomb := []string{"x-0: &a0 a"}
 	for i := 1; i < 30; i++ {
-		bomb += fmt.Sprintf("x-%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 9))
+		bomb = append(bomb, fmt.Sprintf("x-%d: &a%[1]d [%s]", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 9)))
 	}
 	var flood strings.Builder
 	for i := range 3000 {
@@ -207,13 +207,15 @@ func TestRefusals(t *testing.T) {
 		"empty":          {"# nothing yet\n", "the file is empty"},
 		"size":           {strings.Repeat("#", 32<<20+1), "larger than 32 MiB"},
 		"values":         {"owns: [" + strings.Repeat("a,", 4_000_001) + "]", "more than 4000000 values"},
-		"aliases":        {bomb, "more than 4000000 values"},
+		"aliases":        {strings.Join(bomb, "\n"), "more than 4000000 values"},
 		"alias cycle":    {"queues: &a {q: {<<: *a}}", "inside its own anchor"},
 		"nesting":        {"x-a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "more than 32 levels"},
 		"deeper nesting": {strings.Repeat("[", 20_000), "more than 32 levels"},
 		"errors":         {flood.String(), "more than 1000 errors"},
 		"Latin-1":        {"version: 1\nvhost: caf\xe9\n", "f.yaml:2:11: error: the file is not UTF-8"},
 		"bare UTF-16":    {"v\x00h\x00", "save it as UTF-8"},
+		"code fence":     {"```yaml\nversion: 1\n```\n", "Markdown code fence"},
+		"wide space":     {"version: 1\nvhost:\u00a0a\nowns: a\n", "f.yaml:2:7: error: this is a non-breaking"},
 		"escape codes":   {"vhost: \x1b[2J", `control character '\x1b'`},
 	} {
 		_, err := topology.Parse("f.yaml", []byte(c.text))

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -36,9 +37,12 @@ func wordForm(words ...string) form {
 	return form{"one of " + strings.Join(words, ", "), func(v any) bool { s, _ := v.(string); return slices.Contains(words, s) }}
 }
 
+var age = regexp.MustCompile(`^[0-9]+[YMDhms]$`)
+
 var (
 	textForm  = form{"a text", func(v any) bool { _, ok := v.(string); return ok }}
 	truthForm = form{"true or false", func(v any) bool { _, ok := v.(bool); return ok }}
+	ageForm   = form{"a number and one of Y, M, D, h, m or s, such as 7D", func(v any) bool { s, _ := v.(string); return age.MatchString(s) }}
 	countForm = wholeForm(0, math.MaxInt64)
 	sizeForm  = wholeForm(1, math.MaxInt64)
 
@@ -64,7 +68,7 @@ var settings = map[string]setting{
 	argDeliveryLimit:                  {onlyQuorum, nil, wholeForm(-1, math.MaxInt64)},
 	argMaxPriority:                    {onlyClassic, nil, wholeForm(0, math.MaxUint8)},
 	"x-consumer-timeout":              {notStream, onlyStream, countForm},
-	"x-queue-leader-locator":          {allTypes, nil, textForm},
+	"x-queue-leader-locator":          {allTypes, nil, wordForm("client-local", "balanced", "random", "least-leaders", "min-masters")},
 	"x-queue-master-locator":          {onlyClassic, nil, textForm},
 	"x-queue-mode":                    {onlyClassic, nil, wordForm("default", "lazy")},
 	"x-queue-version":                 {onlyClassic, nil, wholeForm(1, 2)},
@@ -76,7 +80,7 @@ var settings = map[string]setting{
 	"x-delayed-retry-type":            {onlyQuorum, notQuorum, textForm},
 	"x-delayed-retry-min":             {onlyQuorum, notQuorum, countForm},
 	"x-delayed-retry-max":             {onlyQuorum, notQuorum, countForm},
-	"x-max-age":                       {onlyStream, nil, textForm},
+	"x-max-age":                       {onlyStream, nil, ageForm},
 	"x-stream-max-segment-size-bytes": {onlyStream, nil, countForm},
 	"x-stream-filter-size-bytes":      {onlyStream, notStream, wholeForm(16, math.MaxUint8)},
 	"x-initial-cluster-size":          {onlyStream, nil, sizeForm},

@@ -12,7 +12,7 @@ import (
 
 var scheduleKeys = []string{"cron", "every", "timezone", "task", "args", "kwargs", "ignore"}
 
-var cronParser = cron.NewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom)
+var cronParser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom)
 
 // ParseCron reads five cron fields, or a word such as @daily. As in Unix cron,
 // a day matches if either its day of the month or its weekday does. The result

@@ -6,6 +6,7 @@ import (
 	"sort"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -103,6 +104,9 @@ func lineFault(line string, suspect bool, anchor []string) (cause, fix string, o
 	if i := strings.IndexFunc(line, func(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }); i >= 0 {
 		return fmt.Sprintf("the file has the control character %q", line[i]), "remove it", i
 	}
+	if strings.HasPrefix(line, "```") {
+		return "this line is a Markdown code fence", "remove it, and the one that pairs with it", 0
+	}
 	if !suspect {
 		return "", "", 0
 	}
@@ -119,6 +123,9 @@ func lineFault(line string, suspect bool, anchor []string) (cause, fix string, o
 	}
 	if i := strings.IndexByte(line, '\t'); i >= 0 && strings.Trim(line[:i], " ") == "" {
 		return "this line is indented with a tab and others with spaces, so its depth is unclear", "indent it with spaces", i
+	}
+	if i := strings.IndexFunc(bare, func(r rune) bool { return r > unicode.MaxASCII && unicode.IsSpace(r) }); i >= 0 {
+		return "this is a non-breaking or wide space, which YAML takes for a letter", "replace it with a plain space", i
 	}
 	if m := unquotedEnv.FindStringSubmatchIndex(bare); m != nil {
 		return "inside brackets or braces, YAML misreads the braces of " + line[m[2]:m[3]], "put the whole value in quotes", m[2]
