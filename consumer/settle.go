@@ -130,11 +130,15 @@ func (l *lane) keep(d *delivery, wait time.Duration) bool {
 // delay ladder, or else here.
 func (l *lane) postpone(d *delivery, delay time.Duration) {
 	d.due = time.Now().Add(delay)
+	if delay == 0 && !d.plan.stream() { // behind the others, or it would starve them
+		l.renew(d)
+		return
+	}
 	if name, ok := d.plan.queue.RetryQueue(delay); ok {
 		l.replace(d, d.copy(topology.Inlet(name)), nil)
 		return
 	}
-	if topo := d.plan.topology; topo != nil && topo.MaxDelay > 0 && delay > 0 && !d.plan.stream() {
+	if topo := d.plan.topology; topo != nil && topo.MaxDelay > 0 && !d.plan.stream() {
 		if entry, headers, err := topo.Delay(min(delay, topo.MaxDelay), []string{l.name}); err == nil {
 			e := d.copy(entry)
 			maps.Copy(e.Headers, headers)

@@ -1,0 +1,380 @@
+package messaging_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/publisher"
+)
+
+func TestPrefetchAndConcurrencyAreRespected(t *testing.T) {
+	eachType(t, "prefetch: 5, concurrency: 3", func(s *scene) {
+		s.fill(50)
+		gate, open := newGate(s)
+		var seen diary
+		c, stop := s.handle("work", seen.handler(blocked(gate)))
+		s.until("three run and two wait", func() bool { return c.Stats()[0].Running == 3 && c.Stats()[0].Waiting == 2 })
+		s.awaitReady("work", 45)
+		equal(s, "started", seen.len(), 3)
+		open()
+		seen.await(s, 50)
+		must(s, stop())
+		equal(s, "handled", seen.len(), 50)
+		equal(s, "left", s.ready("work"), 0)
+	})
+}
+
+func TestOrderHoldsThroughResizesAndRestarts(t *testing.T) {
+	eachType(t, "concurrency: 1", func(s *scene) {
+		const total = 6000
+		s.fill(total)
+		var seen diary
+		for _, until := range []int{1500, 1600, 4000, total} {
+			ctx, cancel := context.WithCancel(s.Context())
+			c := s.consumer(consumer.Config{})
+			c.Handle("work", seen.handler(func(context.Context, *consumer.Message) error {
+				if seen.len() >= until {
+					cancel()
+				}
+				return nil
+			}))
+			must(s, c.Run(ctx))
+			cancel()
+			s.awaitReady("work", total-seen.len())
+		}
+		seen.inOrder(s, total)
+	})
+}
+
+func TestASlowHandlerHoldsBackNoAcks(t *testing.T) {
+	eachType(t, "prefetch: 8, concurrency: 2", func(s *scene) {
+		s.fill(200)
+		gate, _ := newGate(s)
+		proxy := s.faulty("")
+		var seen diary
+		c := s.consumer(consumer.Config{ShutdownTimeout: time.Millisecond})
+		c.Handle("work", seen.handler(func(ctx context.Context, m *consumer.Message) error {
+			if string(m.Body) == "3" {
+				return blocked(gate)(ctx, m)
+			}
+			return nil
+		}))
+		s.run(c)
+		seen.await(s, 200)
+		// The slow one was not acked along with the later ones.
+		proxy.Refuse()
+		proxy.Cut()
+		equal(s, "first message back", string(s.take("work").Body), "3")
+	})
+}
+
+func TestShutdownFinishesRunningHandlersAndHandsBackTheRest(t *testing.T) {
+	eachType(t, "prefetch: 10, concurrency: 2", func(s *scene) {
+		s.fill(20)
+		gate, open := newGate(s)
+		var seen diary
+		_, stop := s.handle("work", seen.handler(blocked(gate)))
+		seen.await(s, 2)
+		s.awaitReady("work", 10)
+		stopped := make(chan error, 1)
+		go func() { stopped <- stop() }()
+		s.awaitReady("work", 18)
+		equal(s, "Run has returned", len(stopped) > 0, false)
+		open()
+		must(s, <-stopped)
+		equal(s, "handled", seen.len(), 2)
+		equal(s, "left", s.ready("work"), 18)
+	})
+}
+
+func TestTheShutdownDeadlineCostsNoAttempt(t *testing.T) {
+	t.Parallel()
+	s := work(t, "concurrency: 2")
+	s.fill(2)
+	gate, open := newGate(t)
+	defer open()
+	var seen, after diary
+	c := s.consumer(consumer.Config{ShutdownTimeout: 50 * time.Millisecond})
+	c.Handle("work", seen.handler(func(ctx context.Context, m *consumer.Message) error {
+		if string(m.Body) == "0" {
+			ctx = context.WithoutCancel(ctx)
+		}
+		return blocked(gate)(ctx, m)
+	}))
+	stop := s.run(c)
+	seen.await(s, 2)
+	if err := stop(); !errors.Is(err, consumer.ErrHandlersRunning) {
+		t.Errorf("Run returned %v", err)
+	}
+	s.handle("work", after.handler(nil))
+	for _, e := range after.await(s, 2) {
+		equal(t, "attempt", e.Attempt, 1)
+	}
+	equal(t, "parked", s.ready("work.dead"), 0)
+}
+
+func TestAnOldDeliveryIsNeverAckedOnANewChannel(t *testing.T) {
+	t.Parallel()
+	s := work(t, "concurrency: 2, prefetch: 1")
+	proxy := s.faulty("")
+	first, finishFirst := newGate(t)
+	var seen diary
+	c := s.consumer(consumer.Config{ShutdownTimeout: 100 * time.Millisecond})
+	c.Handle("work", seen.handler(func(ctx context.Context, m *consumer.Message) error {
+		if m.Redelivered {
+			return blocked(nil)(ctx, m)
+		}
+		return blocked(first)(ctx, m)
+	}))
+	stop := s.run(c)
+	s.fill(1)
+	seen.await(s, 1)
+	proxy.Cut()
+	seen.await(s, 2) // the same tag, on the new channel
+	finishFirst()
+	s.until("the first run has ended", func() bool { return c.Stats()[0].Running == 1 })
+	must(t, stop())
+	s.awaitReady("work", 1)
+}
+
+func TestTheConsumerComesBackAfterItsQueueIsReplaced(t *testing.T) {
+	eachType(t, "", func(s *scene) {
+		var seen diary
+		c, _ := s.handle("work", seen.handler(nil))
+		s.deleteQueue("work")
+		s.until("Health names the queue", func() bool { return strings.Contains(fmt.Sprint(c.Health()), `"work" does not exist`) })
+		s.apply()
+		s.fill(1)
+		seen.await(s, 1)
+		s.until("it is healthy", func() bool { return c.Health() == nil })
+	})
+}
+
+func TestOnlyATransientQueueIsDeclaredByTheConsumer(t *testing.T) {
+	t.Parallel()
+	s := stage(t, `
+exchanges: {news: {type: fanout}}
+queues:
+  live: {type: classic, auto_delete: true, dead_letter: none, bindings: [{exchange: news}]}
+  kept: {}
+`)
+	s.deleteQueue("live")
+	s.deleteQueue("kept")
+	var seen diary
+	s.handle("live", seen.handler(nil))
+	s.publish(publisher.Message{Exchange: "news"})
+	seen.await(s, 1)
+
+	for queue, want := range map[string]string{"kept": "amqproute apply", "typo": `no queue "typo"`} {
+		c := s.consumer(consumer.Config{})
+		c.Handle(queue, failing)
+		if err := c.Run(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: Run returned %v", queue, err)
+		}
+	}
+}
+
+func TestLimitFetchesNoMoreThanItHandles(t *testing.T) {
+	eachType(t, "concurrency: 1", func(s *scene) {
+		s.fill(400)
+		var seen diary
+		for _, limit := range []int{1, 7, 300} {
+			c := s.consumer(consumer.Config{Limit: limit})
+			c.Handle("work", seen.handler(nil))
+			must(s, c.Run(s.Context()))
+		}
+		seen.inOrder(s, 308)
+		equal(s, "the next one had been fetched", s.take("work").Redelivered, false)
+
+		c := s.consumer(consumer.Config{Idle: 500 * time.Millisecond})
+		c.Handle("work", seen.handler(nil))
+		must(s, c.Run(s.Context()))
+		equal(s, "handled or left", seen.len()+s.ready("work"), 399)
+	})
+}
+
+func TestPrefetchFollowsTheHandlers(t *testing.T) {
+	eachType(t, "concurrency: 2", func(s *scene) {
+		gate, open := newGate(s)
+		var slow atomic.Bool
+		var seen diary
+		c, _ := s.handle("work", seen.handler(func(ctx context.Context, m *consumer.Message) error {
+			if slow.Load() {
+				return blocked(gate)(ctx, m)
+			}
+			return nil
+		}))
+		equal(s, "prefetch at the start", c.Stats()[0].Prefetch, 3)
+		sent := 0
+		s.until("the prefetch is deep", func() bool {
+			s.fill(200)
+			sent += 200
+			return c.Stats()[0].Prefetch > 100
+		})
+		seen.await(s, sent)
+
+		slow.Store(true)
+		s.fill(100)
+		s.until("it has given back what it hoarded", func() bool { return c.Stats()[0].Prefetch == 3 && s.ready("work") >= 94 })
+		open()
+		seen.await(s, sent+100)
+	})
+}
+
+func TestLargeBodiesKeepThePrefetchShallow(t *testing.T) {
+	t.Parallel()
+	s := work(t, "type: classic")
+	var deepest atomic.Int64
+	var handled atomic.Int64
+	c := s.consumer(consumer.Config{})
+	c.Handle("work", func(context.Context, *consumer.Message) error {
+		deepest.Store(max(deepest.Load(), int64(c.Stats()[0].Prefetch)))
+		handled.Add(1)
+		return nil
+	})
+	s.run(c)
+	for range 40 {
+		s.publish(publisher.Message{Task: "job", Body: make([]byte, 4<<20)})
+	}
+	s.until("all are handled", func() bool { return handled.Load() == 40 })
+	if deepest.Load() > 12 {
+		t.Errorf("the prefetch reached %d messages of 4 MiB", deepest.Load())
+	}
+}
+
+func TestConcurrencyFollowsTheBacklog(t *testing.T) {
+	t.Parallel()
+	s := work(t, "concurrency: {min: 2, max: 12}")
+	gate, open := newGate(t)
+	c, _ := s.handle("work", blocked(gate))
+	equal(t, "at the start", c.Stats()[0].Concurrency, 2)
+	s.fill(100)
+	s.until("twelve are running", func() bool { return c.Stats()[0].Running == 12 })
+	open()
+	s.until("it has scaled down", func() bool { return c.Stats()[0].Concurrency < 12 })
+}
+
+func TestARunningConsumerCanBeChanged(t *testing.T) {
+	t.Parallel()
+	file := func(settings string) string { return "queues:\n  a: {" + settings + "}\n  b: {}\n" }
+	s := stage(t, file(""))
+	gate, open := newGate(t)
+	c, _ := s.handle("a", blocked(gate))
+	for range 10 {
+		s.publish(publisher.Message{Queue: "a"})
+	}
+	must(t, c.SetTopology(parse(t, file("concurrency: 4"))))
+	s.until("four are running", func() bool { return c.Stats()[0].Running == 4 })
+	must(t, c.SetConcurrency("a", 6, 6))
+	s.until("six are running", func() bool { return c.Stats()[0].Running == 6 })
+	if err := c.SetTopology(parse(t, "queues: {b: {}}")); err == nil {
+		t.Error("it took a topology without its queue")
+	}
+	open()
+
+	var seen diary
+	must(t, c.Subscribe(t.Context(), "b", seen.handler(nil)))
+	s.publish(publisher.Message{Queue: "b"})
+	seen.await(s, 1)
+	must(t, c.Unsubscribe(t.Context(), "b"))
+	s.publish(publisher.Message{Queue: "b"})
+	s.awaitReady("b", 1)
+}
+
+func TestMiddlewareWrapsInOrderAndHooksSeeTheOutcome(t *testing.T) {
+	t.Parallel()
+	s := work(t, "")
+	outcomes := make(chan consumer.Outcome, 1)
+	c := s.consumer(consumer.Config{Hooks: []consumer.Hook{func(_ context.Context, _ *consumer.Message, o consumer.Outcome) { outcomes <- o }}})
+	c.Handle("work", failing)
+	for _, name := range []string{"outer", "inner"} {
+		c.Use(func(next consumer.Handler) consumer.Handler {
+			return func(ctx context.Context, m *consumer.Message) error { return fmt.Errorf("%s: %w", name, next(ctx, m)) }
+		})
+	}
+	s.run(c)
+	s.fill(1)
+	o := <-outcomes
+	equal(t, "outcome", fmt.Sprintf("%s, %s, %v", o.Action, o.Reason, o.Err), "parked, failed, outer: inner: boom")
+}
+
+func TestRateLimit(t *testing.T) {
+	t.Parallel()
+	s := work(t, "rate_limit: 20/s, concurrency: 4")
+	s.fill(11)
+	var seen diary
+	began := time.Now()
+	s.handle("work", seen.handler(nil))
+	if took := seen.await(s, 11)[10].at.Sub(began); took < 500*time.Millisecond {
+		t.Errorf("eleven messages took %s", took)
+	}
+}
+
+func TestHigherPriorityComesFirst(t *testing.T) {
+	t.Parallel()
+	s := work(t, "type: classic, max_priority: 5")
+	s.fill(5)
+	s.publish(publisher.Message{Task: "urgent", Priority: 5})
+	var seen diary
+	s.handle("work", seen.handler(nil))
+	equal(t, "first task", seen.await(s, 1)[0].Task, "urgent")
+}
+
+func TestStreams(t *testing.T) {
+	t.Parallel()
+	s := work(t, "type: stream")
+	s.fill(300)
+	var tail, fresh diary
+	s.handle("work", tail.handler(nil), consumer.From(consumer.Offset(290)))
+	equal(t, "first from an offset", fmt.Sprintf("%s %d", tail.await(s, 10)[0].Body, tail.all()[0].Offset), "290 290")
+
+	// A failure is retried in place, and a lost link resumes where it was.
+	proxy := s.faulty("")
+	var done diary
+	var cut atomic.Bool
+	s.handle("work", func(ctx context.Context, m *consumer.Message) error {
+		if m.Offset == 5 && m.Attempt == 1 && !cut.Load() {
+			return errBoom
+		}
+		if m.Offset == 150 && !cut.Swap(true) {
+			proxy.Cut()
+		}
+		return done.handler(nil)(ctx, m)
+	})
+	s.until("all are handled", func() bool { return done.distinct() == 300 })
+	equal(t, "the sixth", fmt.Sprint(done.all()[5].Offset, done.all()[5].Attempt), "5 2")
+	if done.len() > 300+70 {
+		t.Errorf("it started over: %d runs", done.len())
+	}
+
+	s.handle("work", fresh.handler(nil), consumer.From(consumer.Next()))
+	s.publish(publisher.Message{Task: "new"})
+	equal(t, "first from next", fresh.await(s, 1)[0].Task, "new")
+}
+
+// Not parallel, since it looks at all goroutines.
+func TestNothingIsLeftRunning(t *testing.T) {
+	s := work(t, "concurrency: 4, retry: {delays: [10ms]}")
+	proxy := s.faulty("")
+	before := goleak.IgnoreCurrent()
+	for range 3 {
+		pub := s.publisher(publisher.Config{})
+		var seen diary
+		_, stop := s.handle("work", seen.handler(failing))
+		proxy.Cut()
+		must(t, pub.PublishBatch(t.Context(), numbered(5)))
+		seen.await(s, 10)
+		must(t, stop())
+		must(t, pub.Close(t.Context()))
+	}
+	proxy.Close()
+	s.until("their goroutines have ended", func() bool { return goleak.Find(before) == nil })
+}

@@ -1,0 +1,116 @@
+package messaging_test
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/topology"
+)
+
+const (
+	envURL, envFile = "CRASHING_WORKER_URL", "CRASHING_WORKER_FILE"
+	crashed         = 42
+)
+
+func TestMain(m *testing.M) {
+	if url := os.Getenv(envURL); url != "" {
+		if err := crashingWorker(url, os.Getenv(envFile)); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
+	m.Run()
+}
+
+// crashingWorker prints what it handles, and dies on message 5. The others
+// take long enough to be under way when it does.
+func crashingWorker(url, file string) error {
+	topo, err := topology.Parse("topology.yaml", []byte("version: 1\n"+file))
+	if err != nil {
+		return err
+	}
+	c, err := consumer.New(consumer.Config{URL: url, Topology: topo, Idle: 300 * time.Millisecond})
+	if err != nil {
+		return err
+	}
+	c.Handle("work", func(_ context.Context, m *consumer.Message) error {
+		if string(m.Body) == "5" {
+			time.Sleep(5 * time.Millisecond)
+			os.Exit(crashed)
+		}
+		time.Sleep(30 * time.Millisecond)
+		_, err := fmt.Printf("%s\n", m.Body)
+		return err
+	})
+	return c.Run(context.Background())
+}
+
+func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreHandled(t *testing.T) {
+	t.Parallel()
+	for _, settings := range []string{"concurrency: 8", "concurrency: 8, type: classic", "concurrency: 1, type: classic"} {
+		t.Run(settings, func(t *testing.T) {
+			t.Parallel()
+			file := workFile("prefetch: 20, " + settings)
+			s := stage(t, file)
+			s.fill(20)
+			handled, crashes := map[string]bool{}, 0
+			s.until("all are handled or parked", func() bool {
+				worker := exec.CommandContext(t.Context(), os.Args[0])
+				worker.Env = append(os.Environ(), envURL+"="+s.url, envFile+"="+file)
+				var stderr bytes.Buffer
+				worker.Stderr = &stderr
+				out, err := worker.Output()
+				if worker.ProcessState.ExitCode() == crashed {
+					crashes++
+				} else if err != nil {
+					t.Fatalf("%v: %s", err, &stderr)
+				}
+				for body := range strings.FieldsSeq(string(out)) {
+					handled[body] = true
+				}
+				return crashes > 8 || len(handled)+s.ready("work.dead") >= 20
+			})
+			if crashes > 8 {
+				t.Fatalf("still crashing after %d restarts", crashes)
+			}
+			equal(t, "handled", len(handled), 19)
+			equal(t, "parked", string(s.parked("work.dead", "crashed", "process died", 0).Body), "5")
+			equal(t, "others parked", s.ready("work.dead"), 0)
+		})
+	}
+}
+
+func TestReturnsWithoutACrashParkNothing(t *testing.T) {
+	eachType(t, "", func(s *scene) {
+		s.fill(1)
+		for range 25 {
+			s.channel(func(channel *amqp.Channel) (err error) {
+				s.until("it is back", func() (ok bool) {
+					_, ok, err = channel.Get("work", false)
+					return ok || err != nil
+				})
+				return err
+			})
+		}
+		for range 5 { // deploys that cut the handler short
+			var seen diary
+			c := s.consumer(consumer.Config{ShutdownTimeout: time.Millisecond})
+			c.Handle("work", seen.handler(blocked(nil)))
+			stop := s.run(c)
+			equal(s, "attempt", seen.await(s, 1)[0].Attempt, 1)
+			must(s, stop())
+		}
+		s.awaitReady("work", 1)
+		equal(s, "parked", s.ready("work.dead"), 0)
+	})
+}
