@@ -322,7 +322,7 @@ func TestARefusedLoginFailsAtTheStartWithoutThePassword(t *testing.T) {
 	wrongVHost := *wrongPassword
 	wrongVHost.Path, wrongVHost.RawPath = "/no-such-vhost", ""
 	wrongPassword.User = url.UserPassword(wrongPassword.User.Username(), "s3cret")
-	for want, u := range map[string]*url.URL{"password": wrongPassword, "vhost does not exist": &wrongVHost} {
+	for want, u := range map[string]*url.URL{"password": wrongPassword, "no-such-vhost": &wrongVHost} {
 		c, err := consumer.New(consumer.Config{URL: u.String()})
 		must(t, err)
 		c.Handle("work", new(diary).handler(nil))

@@ -30,13 +30,14 @@ type link struct {
 	reason *amqp.Error   // set before dead closes; nil after a clean close
 }
 
-// openLink takes the size of the window: the library drops a return that it
-// has no room for, and the message would then pass for delivered.
-func openLink(conn *broker.Conn, window int) (*link, error) {
+func (b *Box) openLink(conn *broker.Conn) (*link, error) {
 	channel, err := conn.Channel()
 	if err != nil {
 		return nil, err
 	}
+	// There is room for a return of every message: the library drops one that
+	// does not fit, and its message would then pass for delivered.
+	window := b.capacity / b.minWeight
 	l := &link{
 		conn: conn, channel: channel,
 		returns: channel.NotifyReturn(make(chan amqp.Return, window)),

@@ -7,6 +7,7 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -89,10 +90,18 @@ func Open(ctx context.Context, dialer *broker.Dialer, options Options) (*Box, er
 	b.capacity = min(int64(options.MaxBytes), b.minWeight*int64(options.MaxMessages))
 	b.window = semaphore.NewWeighted(b.capacity)
 	b.conn.Store(conn)
+
+	stop := conn.AbortOn(ctx)
+	first, err := b.openLink(conn)
+	stop()
+	if err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("open a channel on %s: %w", conn.Endpoint, cmp.Or(ctx.Err(), err))
+	}
 	ctx, b.stop = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
 		defer close(b.stopped)
-		newWriter(b).run(ctx, conn)
+		newWriter(b).run(ctx, first)
 	}()
 	return b, nil
 }

@@ -37,43 +37,40 @@ func newWriter(box *Box) *writer {
 }
 
 // run returns when ctx ends, with every message settled.
-func (w *writer) run(ctx context.Context, conn *broker.Conn) {
-	defer func() {
-		for _, p := range append(w.backlog, w.box.take(nil)...) {
-			p.drop()
-		}
-	}()
-	for {
-		w.serve(ctx, conn)
+func (w *writer) run(ctx context.Context, first *link) {
+	for conn := first.conn; ; first = nil {
+		w.serve(ctx, conn, first)
 		if ctx.Err() != nil {
-			return
+			break
 		}
 		w.box.dialer.Logger().Warn("lost the publishing connection; reconnecting", "error", conn.Err(), "unconfirmed", len(w.backlog))
 		var err error
 		if conn, err = w.box.dialer.Redial(ctx); err != nil {
-			return
+			break
 		}
 		w.box.conn.Store(conn)
 	}
+	for _, p := range append(w.backlog, w.box.take(nil)...) {
+		p.drop()
+	}
 }
 
-// serve uses one channel after another until the connection or ctx ends.
-func (w *writer) serve(ctx context.Context, conn *broker.Conn) {
+// serve uses one channel after another, starting with l unless that is nil,
+// until the connection or ctx ends.
+func (w *writer) serve(ctx context.Context, conn *broker.Conn, l *link) {
 	ctx, cancel := context.WithCancel(ctx)
 	context.AfterFunc(ctx, conn.Close)
-	defer func() {
-		cancel()
-		<-conn.Done()
-	}()
-	for {
-		l, err := openLink(conn, int(w.box.capacity/w.box.minWeight))
-		if err != nil {
-			return
-		}
+	var err error
+	if l == nil {
+		l, err = w.box.openLink(conn)
+	}
+	for ; err == nil; l, err = w.box.openLink(conn) {
 		w.pump(l)
 		<-l.dead
 		w.recover(l)
 	}
+	cancel()
+	<-conn.Done()
 }
 
 // pump writes until the link fails.
