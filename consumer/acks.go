@@ -3,6 +3,7 @@ package consumer
 import (
 	"cmp"
 	"slices"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -17,6 +18,11 @@ type acks struct {
 	open    map[uint64]*delivery
 	last    uint64 // the highest tag received
 	floor   uint64 // every tag up to this one is answered
+
+	deferring bool        // requeued deliveries stay open
+	deferred  []*delivery // those
+	answers   int         // frames sent
+	answered  time.Time   // when the last one was
 }
 
 // add records a delivery. Tags come in order. If the library has dropped some,
@@ -31,7 +37,7 @@ func (a *acks) add(d *delivery) {
 
 // answer sends one ack for the finished run at the front, and one each for
 // those behind an unfinished delivery, which therefore holds up nothing.
-// Requeued deliveries go first and oldest first, which keeps their order.
+// Requeued deliveries go first, oldest first.
 // Errors show as the channel closing.
 func (a *acks) answer(finished []*delivery) {
 	if len(finished) == 0 {
@@ -39,6 +45,10 @@ func (a *acks) answer(finished []*delivery) {
 	}
 	var requeued []*delivery
 	for _, d := range finished {
+		if d.requeue && a.deferring {
+			a.deferred = append(a.deferred, d)
+			continue
+		}
 		delete(a.open, d.DeliveryTag)
 		if d.requeue {
 			requeued = append(requeued, d)
@@ -48,6 +58,7 @@ func (a *acks) answer(finished []*delivery) {
 	for a.floor < a.last && a.open[a.floor+1] == nil {
 		a.floor++
 	}
+	a.answers, a.answered = a.answers+len(requeued)+1, time.Now()
 	a.conn.Batch(func() {
 		for _, d := range requeued {
 			_ = a.channel.Nack(d.DeliveryTag, false, true)
@@ -59,6 +70,7 @@ func (a *acks) answer(finished []*delivery) {
 			case d.DeliveryTag <= a.floor:
 				run = max(run, d.DeliveryTag)
 			default:
+				a.answers++
 				_ = a.channel.Ack(d.DeliveryTag, false)
 			}
 		}

@@ -190,7 +190,7 @@ func (c *Consumer) claim() error {
 	defer c.mu.Unlock()
 	switch {
 	case c.used:
-		return errors.New("Run was already called: make a new Consumer") //nolint:staticcheck // Run is a name
+		return errors.New("Run was already called: make a new Consumer")
 	case len(c.mistakes) > 0:
 		return errors.Join(c.mistakes...)
 	case len(c.lanes) == 0:

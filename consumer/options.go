@@ -116,6 +116,10 @@ func newPlan(topo *topology.Topology, name string, o options) (*plan, error) {
 
 func (p *plan) stream() bool { return p.queue.Type == topology.Stream || p.from.offset != nil }
 
+// ordered reports whether messages must go back to the queue in their order.
+// A stream takes nothing back.
+func (p *plan) ordered() bool { return p.concurrency.Max == 1 && !p.stream() }
+
 // resizable reports whether the subscription can be renewed, which is the only
 // way to change its prefetch. A cancel would delete an auto-delete queue, pass
 // on the place of a single active consumer, or lose the place in a stream.

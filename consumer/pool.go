@@ -180,17 +180,18 @@ func (p *pool) clear() []*delivery {
 	return all
 }
 
-// trim removes and returns the waiting deliveries behind the first keep.
-func (p *pool) trim(keep int) []*delivery {
+// extract removes and returns the waiting deliveries that match.
+func (p *pool) extract(match func(*delivery) bool) (matched []*delivery) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	var surplus []*delivery
-	for len(p.waiting) > keep && !p.waiting[len(p.waiting)-1].touched {
-		last := len(p.waiting) - 1
-		surplus = append(surplus, p.waiting[last])
-		p.waiting = slices.Delete(p.waiting, last, last+1)
-	}
-	return surplus
+	p.waiting = slices.DeleteFunc(p.waiting, func(d *delivery) bool {
+		if !match(d) {
+			return false
+		}
+		matched = append(matched, d)
+		return true
+	})
+	return matched
 }
 
 // bound sets the range of the limit.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +12,7 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/wire"
+	"github.com/amqproute/amqproute/topology"
 )
 
 const (
@@ -57,7 +57,7 @@ type session struct {
 	unacked    int
 	latest     time.Time // of its last delivery
 	wanted     int       // the prefetch it should have
-	stalled    bool
+	shedAt     time.Time // when it last looked for a surplus to give back
 
 	mu       sync.Mutex
 	finished []*delivery
@@ -187,19 +187,21 @@ func (s *session) advance(due bool) (pending bool, err error) {
 		s.flush()
 		return false, nil
 	}
-	// A delivery on its way during a cancel would go back to the queue and lose
-	// its place. So answers wait until the broker has sent all that it may.
-	if s.deliveries != nil && s.unacked < s.prefetch && time.Since(s.latest) < settleDelay {
+	if s.inTransit() {
 		return true, nil
 	}
 	if err := s.cancel(); err != nil {
 		return false, err
 	}
-	if s.stalled {
-		s.handBack(s.lane.pool.trim(max(s.wanted-s.lane.pool.load().limit, 1)))
-	}
 	s.flush()
 	return false, s.subscribe()
+}
+
+// inTransit reports whether deliveries may be on their way. A cancel would send
+// those back to the queue, out of order, so it waits, and so do the answers
+// that would let the broker send more.
+func (s *session) inTransit() bool {
+	return s.deliveries != nil && s.unacked < s.prefetch && time.Since(s.latest) < settleDelay
 }
 
 // mustRenew reports whether the subscription has the wrong prefetch, or
@@ -230,7 +232,9 @@ func (s *session) allowance() int {
 func (s *session) adapt() {
 	l := s.lane
 	load := l.pool.sample()
-	s.stalled = l.gauge.learn(load) && l.plan.Load().prefetch == 0
+	if l.gauge.learn(load) && load.waiting > 2*s.prefetch {
+		s.shed()
+	}
 	l.pool.scale(l.gauge.concurrency(load))
 	s.wanted = s.target(l.pool.load())
 }
@@ -289,12 +293,6 @@ func (s *session) cancel() error {
 	return nil
 }
 
-func (s *session) handBack(deliveries []*delivery) {
-	for _, d := range deliveries {
-		d.session.finish(d, true)
-	}
-}
-
 func (s *session) flush() {
 	s.mu.Lock()
 	finished := s.finished
@@ -305,7 +303,11 @@ func (s *session) flush() {
 			s.unacked--
 		}
 	}
-	if s.lane.plan.Load().stream() { // it refuses nacks, and keeps the messages anyway
+	p := s.lane.plan.Load()
+	// At a stop, a quorum queue gets its messages back together and in order. A
+	// classic queue puts each in its old place by itself.
+	s.deferring = s.lane.intake.Err() != nil && p.ordered() && p.queue.Type != topology.Classic
+	if p.stream() { // it refuses nacks, and keeps the messages anyway
 		for _, d := range finished {
 			d.requeue = false
 		}
@@ -313,39 +315,4 @@ func (s *session) flush() {
 	s.answer(finished)
 	clear(finished)
 	s.spare = finished
-}
-
-// drain hands back what has not started and answers the rest as it finishes.
-func (s *session) drain(closed <-chan *amqp.Error) {
-	l := s.lane
-	l.pool.close()
-	if s.cancel() != nil {
-		return
-	}
-	s.handBack(l.pool.clear())
-	for s.flush(); len(s.open) > 0; s.flush() {
-		select {
-		case <-s.wake:
-		case <-closed:
-			return
-		case <-l.engine.waiting.Done():
-			return
-		}
-	}
-	// A round trip through the queue, so that it has the last acks before the
-	// channel closes and it takes back whatever is unacked.
-	_, _ = s.channel.QueueDeclarePassive(l.name, false, false, false, false, nil)
-}
-
-// end forgets the deliveries, which the broker now delivers again.
-func (s *session) end() {
-	s.dead.Store(true)
-	s.lane.pool.clear()
-	if len(s.open) > 0 && s.lane.plan.Load().stream() {
-		var offsets []int64
-		for _, d := range s.open {
-			offsets = append(offsets, d.offset)
-		}
-		s.lane.resume = Offset(slices.Min(offsets))
-	}
 }

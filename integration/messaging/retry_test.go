@@ -72,7 +72,7 @@ routes: [{task: send, exchange: tasks, key: sms.code}]
 		if !reflect.DeepEqual(e.Headers, headers) {
 			t.Errorf("attempt %d has headers %v", e.Attempt, e.Headers)
 		}
-		if i > 0 && e.at.Sub(attempts[i-1].at) < []time.Duration{100, 300}[i-1]*time.Millisecond {
+		if i > 0 && e.at.Sub(attempts[i-1].at) < s.vhost.Topology.Queues[0].Retry.Delay(i) {
 			t.Errorf("attempt %d came early", e.Attempt)
 		}
 	}

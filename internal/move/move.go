@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -55,7 +56,7 @@ type Counts struct{ Total, Visited, Moved, Discarded int }
 // published. If ctx ends, Drain visits no more and puts back what it holds; if
 // the broker does not answer then, it drops conn, which returns them too.
 func Drain(ctx context.Context, conn *broker.Conn, box *outbox.Box, job Job) (Counts, error) {
-	p := &pass{Job: job, conn: conn, box: box}
+	p := &pass{Job: job, conn: conn, box: box, patience: stallAfter}
 	defer p.abortIfStuck(ctx)()
 	var err error
 	if p.channel, err = conn.Channel(); err != nil {
@@ -77,6 +78,28 @@ func Drain(ctx context.Context, conn *broker.Conn, box *outbox.Box, job Job) (Co
 	return p.counts, nil
 }
 
+// Return gives deliveries back to a quorum queue so that it keeps its order.
+// They must be all that is unanswered on the channel, and the queue must have
+// no consumer left.
+func Return(ctx context.Context, channel *amqp.Channel, queue string, deliveries []*amqp.Delivery) error {
+	state, err := channel.QueueDeclarePassive(queue, false, false, false, false, nil)
+	if err != nil {
+		return err
+	}
+	p := &pass{Job: Job{Queue: queue}, channel: channel, stopped: true, patience: time.Second}
+	slices.SortFunc(deliveries, func(a, b *amqp.Delivery) int { return cmp.Compare(a.DeliveryTag, b.DeliveryTag) })
+	for i, d := range deliveries {
+		if i == 0 || d.ConsumerTag != deliveries[i-1].ConsumerTag {
+			p.rounds++
+		}
+		p.visit(ctx, d)
+	}
+	if err := p.cycle(ctx, state.Messages+len(deliveries)); err != nil {
+		return err
+	}
+	return p.putBack()
+}
+
 // pass reads in rounds, each with a consumer of its own. So memory stays
 // bounded however many messages are kept unacked, and none is fetched in vain.
 type pass struct {
@@ -85,6 +108,7 @@ type pass struct {
 	channel *amqp.Channel
 	box     *outbox.Box
 
+	patience time.Duration // for returned messages to show in the queue
 	counts   Counts
 	rounds   int
 	largest  int
@@ -150,10 +174,13 @@ func (p *pass) run(ctx context.Context) error {
 	}
 	p.stopped = true
 	p.remove(ctx, len(p.removals))
+	return p.cycle(ctx, depth)
+}
 
-	// A quorum queue puts a returned message behind those returned earlier, and
-	// ahead of those never delivered. So the order survives only if all of the
-	// former go round with the kept ones.
+// cycle fetches and keeps the messages that were returned before, up to a total
+// of depth. A quorum queue puts a returned message behind those, and ahead of
+// those never delivered. So the order survives only if they go round too.
+func (p *pass) cycle(ctx context.Context, depth int) error {
 	for len(p.kept) > 0 && p.returned && !p.dry && p.received < depth {
 		if err := p.round(ctx, min(p.bounded(cycleRound), depth-p.received)); err != nil {
 			return err
@@ -209,7 +236,7 @@ func (p *pass) receive(ctx context.Context, deliveries <-chan amqp.Delivery, siz
 		select {
 		case d, ok := <-deliveries:
 			if !ok {
-				return false, errors.Join(errors.New("the broker stopped delivering"), p.conn.Err())
+				return false, errors.New("the broker stopped delivering: the queue or the connection is gone")
 			}
 			got, quiet, empty = got+1, 0, 0
 			p.visit(ctx, &d)

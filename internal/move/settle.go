@@ -99,7 +99,7 @@ func (p *pass) putBack() error {
 
 // awaitReady reports whether the queue came to hold want messages.
 func (p *pass) awaitReady(want int) (bool, error) {
-	for start := time.Now(); time.Since(start) < stallAfter; time.Sleep(time.Since(start) / 8) {
+	for start := time.Now(); time.Since(start) < p.patience; time.Sleep(time.Since(start) / 8) {
 		if ready, err := p.ready(); err != nil || ready >= want {
 			return err == nil, err
 		}

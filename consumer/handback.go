@@ -1,0 +1,121 @@
+package consumer
+
+import (
+	"slices"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
+	"github.com/amqproute/amqproute/topology"
+)
+
+const (
+	// A quorum queue's channel keeps answers back once 32 are under way, and
+	// forgets them if it closes. No call waits for them, so a busy channel
+	// stays open for linger after its last answer.
+	busyAnswers = 16
+	linger      = 100 * time.Millisecond
+)
+
+func handBack(deliveries []*delivery) {
+	for _, d := range deliveries {
+		d.session.finish(d, true)
+	}
+}
+
+// shed gives back what an earlier, deeper subscription fetched for handlers
+// that have since slowed down. Order is worth more than that, unless other
+// consumers have ended it already.
+func (s *session) shed() {
+	if time.Since(s.shedAt) < stallAfter {
+		return
+	}
+	s.shedAt = time.Now()
+	if s.lane.plan.Load().ordered() && !s.shared() {
+		return
+	}
+	handBack(s.lane.pool.extract(func(d *delivery) bool { return !d.touched && d.DeliveryTag <= s.since }))
+}
+
+// shared reports whether the queue has other consumers. A quorum queue goes on
+// counting a cancelled subscription until all its deliveries are answered.
+func (s *session) shared() bool {
+	own := map[string]bool{}
+	if s.deliveries != nil {
+		own[s.tag()] = true
+	}
+	if s.lane.plan.Load().queue.Type != topology.Classic {
+		for _, d := range s.open {
+			own[d.ConsumerTag] = true
+		}
+	}
+	queue, err := s.channel.QueueDeclarePassive(s.lane.name, false, false, false, false, nil)
+	return err != nil || queue.Consumers > len(own)
+}
+
+// restore puts all the open deliveries back in order, where the broker would
+// not. Whatever it leaves goes back when the channel closes.
+func (s *session) restore() {
+	l := s.lane
+	for began := time.Now(); s.shared(); {
+		// The latest acks may not have reached the queue yet.
+		if time.Since(began) > 2*linger || !broker.Sleep(l.engine.waiting, settleDelay) {
+			return
+		}
+	}
+	var rest []*amqp.Delivery
+	for _, d := range s.open {
+		rest = append(rest, &amqp.Delivery{DeliveryTag: d.DeliveryTag, ConsumerTag: d.ConsumerTag, Redelivered: d.Redelivered})
+	}
+	_ = move.Return(l.engine.waiting, s.channel, l.name, rest)
+}
+
+// drain ends the subscription, answers the running handlers' messages as they
+// finish, and hands back the rest: at once, or at the end if order matters.
+func (s *session) drain(closed <-chan *amqp.Error) {
+	l := s.lane
+	l.pool.close()
+	for s.inTransit() {
+		select {
+		case d, ok := <-s.deliveries:
+			if !ok {
+				return
+			}
+			s.receive(d)
+		case <-time.After(settleDelay - time.Since(s.latest)):
+		}
+	}
+	if s.cancel() != nil {
+		return
+	}
+	handBack(l.pool.clear())
+	for s.flush(); len(s.open) > len(s.deferred) && l.engine.waiting.Err() == nil; s.flush() {
+		select {
+		case <-s.wake:
+		case <-closed:
+			return
+		case <-l.engine.waiting.Done():
+		}
+	}
+	if s.deferring && len(s.open) > 0 {
+		s.restore()
+	}
+	if s.answers > busyAnswers {
+		broker.Sleep(l.engine.waiting, linger-time.Since(s.answered))
+	}
+}
+
+// end forgets the deliveries, which the broker now delivers again.
+func (s *session) end() {
+	s.dead.Store(true)
+	s.lane.pool.clear()
+	if len(s.open) > 0 && s.lane.plan.Load().stream() {
+		var offsets []int64
+		for _, d := range s.open {
+			offsets = append(offsets, d.offset)
+		}
+		s.lane.resume = Offset(slices.Min(offsets))
+	}
+}
