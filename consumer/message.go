@@ -105,7 +105,7 @@ func JSON[T any](handle func(ctx context.Context, m *Message, value T) error) Ha
 // Requeue is a handler's result for a message that it has not touched and that
 // this process cannot deal with. The message goes back to the queue at no cost
 // in attempts, after a second or at shutdown, whichever comes first.
-var Requeue error = &result{action: Requeued, err: errors.New("requeue")} //nolint:errname,staticcheck // a result, like fs.SkipDir
+var Requeue error = &result{action: Requeued, err: errors.New("requeue")} //nolint:errname // a result, like fs.SkipDir
 
 // Permanent marks an error as one that no retry can cure: the message is parked now.
 func Permanent(err error) error {
