@@ -2,7 +2,6 @@ package topology
 
 import (
 	"fmt"
-	"slices"
 )
 
 // Position is a place in a file. Lines and columns count characters from 1, and
@@ -46,8 +45,4 @@ func (o *Origin) at(key string) Position {
 		}
 	}
 	return o.Position
-}
-
-func (o *Origin) has(key string) bool {
-	return slices.ContainsFunc(o.values, func(v namedPosition) bool { return v.key == key })
 }

@@ -57,11 +57,6 @@ func (c *console) linef(format string, a ...any) {
 	_, _ = fmt.Fprintln(c.out, printable.Line(fmt.Sprintf(format, a...)))
 }
 
-// text writes results that span lines, and ends the last one.
-func (c *console) text(s string) {
-	_, _ = fmt.Fprintln(c.out, printable.Text(strings.TrimSuffix(s, "\n")))
-}
-
 // table writes rows in aligned columns. The first row is the heading.
 func (c *console) table(rows [][]string) {
 	w := tabwriter.NewWriter(c.out, 0, 0, 2, ' ', 0)
