@@ -107,16 +107,12 @@ func (e *engine) deleteExchanges(ctx context.Context, names ...string) error {
 // shutDown drains the lanes and closes both connections.
 func (e *engine) shutDown() error {
 	e.intake.end()
-	timeout := e.config.ShutdownTimeout
-	timers := []*time.Timer{
-		time.AfterFunc(timeout, e.work.end),
-		time.AfterFunc(timeout+grace, e.waiting.end),
-		time.AfterFunc(timeout+2*grace, func() { e.conn.Load().Abort() }),
-	}
+	drained, done := context.WithCancel(context.Background())
+	var watchdog sync.WaitGroup
+	watchdog.Go(func() { e.hurry(drained) })
 	e.lanes.Wait()
-	for _, timer := range timers {
-		timer.Stop()
-	}
+	done()
+	watchdog.Wait()
 	e.work.end()
 	e.waiting.end()
 
@@ -127,9 +123,30 @@ func (e *engine) shutDown() error {
 	e.conn.Load().Close()
 
 	if n := e.floor.busy.Load(); n > 0 {
-		return fmt.Errorf("%w: %d still running after %s; their messages went back to the queue", ErrHandlersRunning, n, timeout+grace)
+		return fmt.Errorf("%w: %d still running after %s; their messages went back to the queue", ErrHandlersRunning, n, e.config.ShutdownTimeout+grace)
 	}
 	return nil
+}
+
+// hurry ends each phase of a shutdown at its deadline, until ctx ends. It drops
+// the connection at the last one, or once only a silent broker is waited for.
+func (e *engine) hurry(ctx context.Context) {
+	deadline := time.Now().Add(e.config.ShutdownTimeout)
+	for busy := time.Now(); broker.Sleep(ctx, 10*time.Millisecond); {
+		late, conn := time.Since(deadline), e.conn.Load()
+		if e.floor.busy.Load() > 0 {
+			busy = time.Now()
+		}
+		if late >= 0 {
+			e.work.end()
+		}
+		if late >= grace {
+			e.waiting.end()
+		}
+		if late >= 2*grace || min(time.Since(busy), conn.Silence()) > 2*grace {
+			conn.Abort()
+		}
+	}
 }
 
 // ErrHandlersRunning comes from Run when handlers ignore their cancelled context.

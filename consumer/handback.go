@@ -36,7 +36,7 @@ func (s *session) shed() {
 	if s.lane.plan.Load().ordered() && !s.shared() {
 		return
 	}
-	handBack(s.lane.pool.extract(func(d *delivery) bool { return !d.touched && d.DeliveryTag <= s.since }))
+	handBack(s.lane.pool.extract(func(d *delivery) bool { return !d.touched && d.ConsumerTag != s.tag }))
 }
 
 // shared reports whether the queue has other consumers. A quorum queue goes on
@@ -44,7 +44,7 @@ func (s *session) shed() {
 func (s *session) shared() bool {
 	own := map[string]bool{}
 	if s.deliveries != nil {
-		own[s.tag()] = true
+		own[s.tag] = true
 	}
 	if s.lane.plan.Load().queue.Type != topology.Classic {
 		for _, d := range s.open {
@@ -77,7 +77,7 @@ func (s *session) restore() {
 func (s *session) drain(closed <-chan *amqp.Error) {
 	l := s.lane
 	l.pool.close()
-	for s.inTransit() {
+	for began := time.Now(); s.inTransit() && time.Since(began) < 4*fillPatience; {
 		select {
 		case d, ok := <-s.deliveries:
 			if !ok {
@@ -87,7 +87,8 @@ func (s *session) drain(closed <-chan *amqp.Error) {
 		case <-time.After(settleDelay - time.Since(s.latest)):
 		}
 	}
-	if s.cancel() != nil {
+	s.wanted = 0
+	if s.renew() != nil {
 		return
 	}
 	handBack(l.pool.clear())

@@ -121,10 +121,10 @@ func (p *plan) stream() bool { return p.queue.Type == topology.Stream || p.from.
 func (p *plan) ordered() bool { return p.concurrency.Max == 1 && !p.stream() }
 
 // resizable reports whether the subscription can be renewed, which is the only
-// way to change its prefetch. A cancel would delete an auto-delete queue, pass
-// on the place of a single active consumer, or lose the place in a stream.
+// way to change its prefetch. That would pass on the place of a single active
+// consumer, or lose the place in a stream.
 func (p *plan) resizable() bool {
-	return !p.queue.AutoDelete && !p.queue.SingleActiveConsumer && !p.stream()
+	return !p.queue.SingleActiveConsumer && !p.stream()
 }
 
 // parking returns the exchange that takes this queue's failed messages, and

@@ -3,7 +3,6 @@ package consumer
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,8 +17,6 @@ import (
 const (
 	// ackDelay is how long a finished delivery may wait for others to share its ack.
 	ackDelay = 2 * time.Millisecond
-	// settleDelay is the silence after which nothing is taken to be on its way.
-	settleDelay = 20 * time.Millisecond
 )
 
 var errCancelled = errors.New("the broker cancelled the subscription, as it does when the queue is deleted")
@@ -48,16 +45,10 @@ type session struct {
 	lane *lane
 	dead atomic.Bool
 
-	// The current subscription. Its prefetch cannot change, because quorum
-	// queues have no channel-wide one, so it is renewed instead.
-	deliveries <-chan amqp.Delivery // nil without one
-	number     int
-	prefetch   int
-	since      uint64 // its deliveries have higher tags than this
-	unacked    int
-	latest     time.Time // of its last delivery
-	wanted     int       // the prefetch it should have
-	shedAt     time.Time // when it last looked for a surplus to give back
+	subscription
+	wanted int       // the prefetch that it should have
+	pinned bool      // it must not be renewed
+	shedAt time.Time // when it last looked for a surplus to give back
 
 	mu       sync.Mutex
 	finished []*delivery
@@ -93,7 +84,7 @@ func (s *session) run() error {
 	closed := s.channel.NotifyClose(make(chan *amqp.Error, 1))
 	defer s.end()
 	s.wanted = s.target(s.lane.pool.load())
-	if err := s.subscribe(); err != nil {
+	if err := s.renew(); err != nil {
 		return err
 	}
 	s.lane.subscribed()
@@ -165,11 +156,15 @@ func (s *session) receive(first amqp.Delivery) {
 
 func (s *session) admit(raw *amqp.Delivery) *delivery {
 	d := &delivery{Delivery: *raw, session: s, arrived: s.latest}
-	if offset, ok := d.Headers["x-stream-offset"].(int64); ok && s.lane.plan.Load().stream() {
+	if offset, ok := d.Headers["x-stream-offset"].(int64); ok {
 		d.offset, s.lane.resume = offset, Offset(offset+1)
+		// An external queue may be a stream without the file saying so.
+		s.pinned = s.pinned || s.lane.plan.Load().queue.External
 	}
 	s.add(d)
-	s.unacked++
+	if d.ConsumerTag == s.tag {
+		s.unacked++
+	}
 	s.lane.gauge.received(len(d.Body))
 	return d
 }
@@ -183,114 +178,15 @@ func (s *session) advance(due bool) (pending bool, err error) {
 	if !due && finished < s.batch {
 		return finished > 0, nil
 	}
-	if !s.mustRenew() {
-		s.flush()
-		return false, nil
-	}
-	if s.inTransit() {
+	switch s.timing() {
+	case soon:
 		return true, nil
-	}
-	if err := s.cancel(); err != nil {
-		return false, err
+	case now:
+		err = s.renew()
+	case never:
 	}
 	s.flush()
-	return false, s.subscribe()
-}
-
-// inTransit reports whether deliveries may be on their way. A cancel would send
-// those back to the queue, out of order, so it waits, and so do the answers
-// that would let the broker send more.
-func (s *session) inTransit() bool {
-	return s.deliveries != nil && s.unacked < s.prefetch && time.Since(s.latest) < settleDelay
-}
-
-// mustRenew reports whether the subscription has the wrong prefetch, or
-// whether more acks would let it fetch past Config.Limit.
-func (s *session) mustRenew() bool {
-	if !s.lane.plan.Load().resizable() {
-		return false
-	}
-	allowance := s.allowance()
-	if s.deliveries == nil {
-		return allowance > 0
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return min(s.wanted, allowance) > s.prefetch || s.wanted < s.prefetch || s.prefetch-s.unacked+len(s.finished) > allowance
-}
-
-// allowance is how many more messages may be fetched.
-func (s *session) allowance() int {
-	if s.lane.engine.config.Limit == 0 {
-		return 2 * maxPrefetch
-	}
-	load := s.lane.pool.load()
-	return max(load.budget-load.waiting, 0)
-}
-
-// adapt takes a sample of the load, and sets the concurrency and prefetch by it.
-func (s *session) adapt() {
-	l := s.lane
-	load := l.pool.sample()
-	if l.gauge.learn(load) && load.waiting > 2*s.prefetch {
-		s.shed()
-	}
-	l.pool.scale(l.gauge.concurrency(load))
-	s.wanted = s.target(l.pool.load())
-}
-
-func (s *session) target(load load) int {
-	switch p := s.lane.plan.Load(); {
-	case p.prefetch > 0:
-		return p.prefetch
-	case !p.resizable():
-		return min(p.concurrency.Max+fixedAhead, maxPrefetch)
-	}
-	return min(s.lane.gauge.prefetch(load, s.prefetch), maxPrefetch)
-}
-
-func (s *session) subscribe() (err error) {
-	prefetch := min(s.wanted, s.allowance())
-	if prefetch == 0 {
-		return nil
-	}
-	var arguments amqp.Table
-	if l := s.lane; l.plan.Load().stream() {
-		arguments = amqp.Table{"x-stream-offset": cmp.Or(l.resume, First()).offset}
-		if l.resume == Next() {
-			l.resume = Since(time.Now()) // what comes during an outage must not be skipped
-		}
-	}
-	if err := s.channel.Qos(prefetch, 0, false); err != nil {
-		return err
-	}
-	s.number++
-	if s.deliveries, err = s.channel.Consume(s.lane.name, s.tag(), false, false, false, false, arguments); err != nil {
-		return err
-	}
-	s.prefetch, s.since, s.unacked, s.latest = prefetch, s.last, 0, time.Now()
-	s.lane.prefetch.Store(int64(prefetch))
-	s.mu.Lock()
-	s.batch = max(prefetch/4, 1)
-	s.mu.Unlock()
-	return nil
-}
-
-func (s *session) tag() string { return fmt.Sprintf("amqproute-%d", s.number) }
-
-// cancel ends the subscription. Its deliveries stay ours until they are answered.
-func (s *session) cancel() error {
-	if s.deliveries == nil {
-		return nil
-	}
-	if err := s.channel.Cancel(s.tag(), false); err != nil {
-		return err
-	}
-	for d := range s.deliveries {
-		s.lane.pool.push(s.admit(&d))
-	}
-	s.deliveries = nil
-	return nil
+	return false, err
 }
 
 func (s *session) flush() {
@@ -299,7 +195,7 @@ func (s *session) flush() {
 	s.finished = s.spare[:0]
 	s.mu.Unlock()
 	for _, d := range finished {
-		if d.DeliveryTag > s.since {
+		if d.ConsumerTag == s.tag {
 			s.unacked--
 		}
 	}

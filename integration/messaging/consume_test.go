@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"go.uber.org/goleak"
 
 	"github.com/amqproute/amqproute/consumer"
@@ -377,4 +378,33 @@ func TestNothingIsLeftRunning(t *testing.T) {
 	}
 	proxy.Close()
 	s.until("their goroutines have ended", func() bool { return goleak.Find(before) == nil })
+}
+
+func TestResizingKeepsAnExternalAutoDeleteQueue(t *testing.T) {
+	t.Parallel()
+	s := work(t, "")
+	s.channel(func(channel *amqp.Channel) error {
+		if _, err := channel.QueueDeclare("theirs", true, true, false, false, nil); err != nil {
+			return err
+		}
+		return channel.QueueBind("theirs", "#", "tasks", false, nil)
+	})
+	s.fill(2000)
+	var seen diary
+	c, err := consumer.New(consumer.Config{URL: s.url, Limit: 2000, Logger: s.log})
+	must(t, err)
+	c.Handle("theirs", seen.handler(nil))
+	must(t, c.Run(t.Context()))
+	seen.inOrder(t, 2000)
+}
+
+func TestShutdownDoesNotWaitForASilentBroker(t *testing.T) {
+	t.Parallel()
+	s := work(t, "")
+	proxy := s.faulty("?heartbeat=3600")
+	c := s.consumer(consumer.Config{ShutdownTimeout: time.Hour})
+	c.Handle("work", failing)
+	stop := s.run(c)
+	proxy.Stall()
+	must(t, stop())
 }

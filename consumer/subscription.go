@@ -1,0 +1,179 @@
+package consumer
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+const (
+	// settleDelay is the silence after which nothing is taken to be on its way.
+	settleDelay = 20 * time.Millisecond
+	// fillPatience is how long deliveries that keep trickling in are waited for.
+	fillPatience = 60 * time.Millisecond
+)
+
+// subscription is one consumer on the broker. Its prefetch cannot change, and
+// quorum queues have no channel-wide one, so a session renews it instead.
+type subscription struct {
+	deliveries <-chan amqp.Delivery // nil once it is cancelled
+	number     int
+	tag        string
+	prefetch   int
+	unacked    int
+	latest     time.Time // of its last delivery
+	holding    time.Time // since when answers are held back for a renewal
+	gaveUp     time.Time // when that last came to nothing
+}
+
+// renewal says when a subscription is to be renewed.
+type renewal int
+
+const (
+	never renewal = iota
+	soon          // hold the answers back until then
+	now
+)
+
+// timing decides about a renewal. One is best made with the window full: a
+// delivery that is on its way during a cancel goes back to the queue, out of
+// order. So answers are held back for a moment, to let the window fill. If it
+// does not, there is no backlog, and no use for a deeper prefetch yet.
+func (s *session) timing() renewal {
+	if s.pinned || !s.lane.plan.Load().resizable() {
+		return never
+	}
+	allowance := s.allowance()
+	if s.deliveries == nil {
+		if allowance > 0 {
+			return now
+		}
+		return never
+	}
+	s.mu.Lock()
+	credit := s.prefetch - s.unacked + len(s.finished) // after the next answers
+	s.mu.Unlock()
+	must, may := s.wanted < s.prefetch || credit > allowance, min(s.wanted, allowance) > s.prefetch
+	switch {
+	case !must && !may:
+		s.holding = time.Time{}
+		return never
+	case s.unacked >= s.prefetch:
+		return now
+	case !must && time.Since(s.gaveUp) < 4*fillPatience:
+		return never
+	case s.holding.IsZero():
+		s.holding = time.Now()
+	}
+	switch {
+	case s.inTransit() && time.Since(s.holding) < fillPatience:
+		return soon
+	case must:
+		return now
+	}
+	s.holding, s.gaveUp = time.Time{}, time.Now()
+	return never
+}
+
+// inTransit reports whether deliveries may be on their way.
+func (s *session) inTransit() bool {
+	return s.deliveries != nil && s.unacked < s.prefetch && time.Since(s.latest) < settleDelay
+}
+
+// allowance is how many more messages may be fetched.
+func (s *session) allowance() int {
+	if s.lane.engine.config.Limit == 0 {
+		return 2 * maxPrefetch
+	}
+	load := s.lane.pool.load()
+	return max(load.budget-load.waiting, 0)
+}
+
+// adapt takes a sample of the load, and sets the concurrency and prefetch by it.
+func (s *session) adapt() {
+	l := s.lane
+	load := l.pool.sample()
+	if l.gauge.learn(load) && load.waiting > 2*s.prefetch {
+		s.shed()
+	}
+	l.pool.scale(l.gauge.concurrency(load))
+	s.wanted = s.target(l.pool.load())
+}
+
+func (s *session) target(load load) int {
+	switch p := s.lane.plan.Load(); {
+	case p.prefetch > 0:
+		return p.prefetch
+	case !p.resizable():
+		return min(p.concurrency.Max+fixedAhead, maxPrefetch)
+	}
+	return min(s.lane.gauge.prefetch(load, s.prefetch), maxPrefetch)
+}
+
+// renew replaces the subscription, if there is one, by one with the wanted
+// prefetch. The new one comes first: a queue may delete itself with its last.
+func (s *session) renew() error {
+	old := s.subscription
+	s.deliveries = nil
+	if prefetch := min(s.wanted, s.allowance()); prefetch > 0 {
+		if err := s.subscribe(prefetch); err != nil {
+			return err
+		}
+	}
+	return s.cancel(old)
+}
+
+func (s *session) subscribe(prefetch int) (err error) {
+	var arguments amqp.Table
+	if l := s.lane; l.plan.Load().stream() {
+		arguments = amqp.Table{"x-stream-offset": cmp.Or(l.resume, First()).offset}
+		if l.resume == Next() {
+			l.resume = Since(time.Now()) // what comes during an outage must not be skipped
+		}
+	}
+	if err := s.channel.Qos(prefetch, 0, false); err != nil {
+		return err
+	}
+	number := s.number + 1
+	s.subscription = subscription{number: number, tag: "amqproute-" + strconv.Itoa(number), prefetch: prefetch}
+	if s.deliveries, err = s.channel.Consume(s.lane.name, s.tag, false, false, false, false, arguments); err != nil {
+		return err
+	}
+	s.latest = time.Now()
+	s.lane.prefetch.Store(int64(prefetch))
+	s.mu.Lock()
+	s.batch = max(prefetch/4, 1)
+	s.mu.Unlock()
+	return nil
+}
+
+// cancel ends a subscription and takes in its last deliveries, in order with
+// those that the current one got meanwhile.
+func (s *session) cancel(old subscription) error {
+	if old.deliveries == nil {
+		return nil
+	}
+	if err := s.channel.Cancel(old.tag, false); err != nil {
+		return err
+	}
+	var last []amqp.Delivery
+	highest := s.last
+	for d := range old.deliveries {
+		last, highest = append(last, d), d.DeliveryTag
+	}
+	for s.deliveries != nil && s.last+uint64(len(last)) < highest {
+		d, ok := <-s.deliveries
+		if !ok {
+			return errCancelled
+		}
+		last = append(last, d)
+	}
+	slices.SortFunc(last, func(a, b amqp.Delivery) int { return cmp.Compare(a.DeliveryTag, b.DeliveryTag) })
+	for i := range last {
+		s.lane.pool.push(s.admit(&last[i]))
+	}
+	return nil
+}
