@@ -30,7 +30,6 @@ import (
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/internal/testbed/throwaway"
 	"github.com/amqproute/amqproute/topology"
-	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
 // timeout bounds setting a vhost up, and removing it.
@@ -81,27 +80,18 @@ func New(t testing.TB, topo *topology.Topology) *VHost {
 	})
 
 	vhost := &VHost{Name: created.Name, URL: created.URL, ManagementURL: created.ManagementURL, Topology: topo}
-	if topo != nil {
-		if err := vhost.apply(ctx); err != nil {
-			t.Fatalf("brokertest: apply the topology: %v", err)
-		}
+	if topo == nil {
+		return vhost
+	}
+	if topo.VHost != "" {
+		moved := *topo
+		moved.VHost = vhost.Name
+		vhost.Topology = &moved
+	}
+	if err := created.Apply(ctx, vhost.Topology); err != nil {
+		t.Fatalf("brokertest: apply the topology: %v", err)
 	}
 	return vhost
-}
-
-func (v *VHost) apply(ctx context.Context) error {
-	if v.Topology.VHost != "" {
-		moved := *v.Topology
-		moved.VHost = v.Name
-		v.Topology = &moved
-	}
-	r, err := reconcile.New(reconcile.Config{URL: v.URL, ManagementURL: v.ManagementURL, Topology: v.Topology})
-	if err != nil {
-		return err
-	}
-	defer r.Close()
-	_, err = r.Apply(ctx, reconcile.ApplyOptions{})
-	return err
 }
 
 var unplain = regexp.MustCompile(`[^A-Za-z0-9_]+`)

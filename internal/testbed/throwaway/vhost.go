@@ -9,6 +9,8 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
+	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
 // A VHost is an empty vhost made for one use.
@@ -59,6 +61,17 @@ func managementURL(given string, node broker.Endpoint) string {
 		u.User = url.UserPassword(node.User, node.Password)
 	}
 	return u.String()
+}
+
+// Apply makes the vhost match topo, which must name no other vhost.
+func (v *VHost) Apply(ctx context.Context, topo *topology.Topology) error {
+	r, err := reconcile.New(reconcile.Config{URL: v.URL, ManagementURL: v.ManagementURL, Topology: topo})
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	_, err = r.Apply(ctx, reconcile.ApplyOptions{})
+	return err
 }
 
 // Delete removes the vhost with all that it holds, and closes its connections.
