@@ -5,11 +5,12 @@ export PATH := $(TOOLS)/bin:$(PATH)
 PACKAGES ?= ./...
 GOTEST ?= go test
 TESTFLAGS ?=
+BENCH ?=
 
 MODULES := $(dir $(wildcard go.mod */go.mod))
 WITH_BROKER := go run ./internal/testbed/withbroker
 
-.PHONY: help build install demo test lint clean
+.PHONY: help build install demo test bench lint clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -26,8 +27,15 @@ demo: build ## route, retry, park and replay tasks on a throwaway RabbitMQ
 	@$(WITH_BROKER) scripts/demo
 
 test: ## run every test with the race detector, on one shared RabbitMQ
-	@scripts/provide rabbitmq
+	@scripts/provide rabbitmq celery redis mailpit chromium
+	go -C bench test -race ./...
 	AMQPROUTE_TEST_REQUIRED=1 $(WITH_BROKER) $(GOTEST) -race -count=1 -timeout=15m $(TESTFLAGS) $(PACKAGES)
+
+bench: export AMQPROUTE_TEST_BROKER ?= local
+bench: ## compare with the peers on one RabbitMQ; BENCH=-h lists suites and flags
+	@scripts/provide rabbitmq celery redis
+	go -C bench build -o ../bin/bench .
+	bin/bench $(BENCH)
 
 lint: ## run go vet, golangci-lint, shellcheck and ruff
 	@scripts/provide linters
