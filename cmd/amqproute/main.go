@@ -23,6 +23,7 @@ var version string
 func commands() []command {
 	return []command{
 		initCommand(),
+		graphCommand(),
 		applyCommand(),
 		publishCommand(),
 		consumeCommand(),

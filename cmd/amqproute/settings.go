@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -66,6 +67,20 @@ func countFlag(name, usage string) cli.Flag {
 		return nil
 	}}
 }
+
+// choiceFlag takes one of the choices, in any case, and by default the first.
+// Read it with [invocation.choice].
+func choiceFlag(name, usage string, choices ...string) cli.Flag {
+	list := strings.Join(choices[:len(choices)-1], ", ") + " or " + choices[len(choices)-1]
+	return &cli.StringFlag{Name: name, Value: choices[0], Usage: usage + ": " + list, Validator: func(text string) error {
+		if !slices.Contains(choices, strings.ToLower(text)) {
+			return errors.New("choose " + list)
+		}
+		return nil
+	}}
+}
+
+func (in *invocation) choice(name string) string { return strings.ToLower(in.String(name)) }
 
 // headerFlag is read with [invocation.headers].
 func headerFlag() cli.Flag {
