@@ -61,16 +61,16 @@ func (r *Reconciler) count(ctx context.Context, queues []management.Totals) (map
 	return counts, err
 }
 
-// ifPermitted runs use on a new connection, unless there is none to be had: a
+// ifPermitted runs use on a connection, unless there is none to be had: a
 // user or a network may allow the management API alone.
 func (r *Reconciler) ifPermitted(ctx context.Context, use func(*broker.Conn) error) error {
-	conn, err := r.dialer.Dial(ctx)
+	conn, release, err := r.borrow(ctx)
 	if err != nil {
 		if ctx.Err() == nil {
 			r.log.Warn("the counts may be some seconds old, because only the management API answers", "error", err)
 		}
 		return ctx.Err()
 	}
-	defer conn.Close()
+	defer release()
 	return use(conn)
 }

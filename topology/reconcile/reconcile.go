@@ -55,6 +55,8 @@ type Reconciler struct {
 	log    *slog.Logger
 	// guessedAPI is set if the API's address was derived from the AMQP URL.
 	guessedAPI bool
+	// kept is set in the copy that a Watch works with.
+	kept *keptConn
 }
 
 // New checks the configuration without touching the network.
@@ -99,7 +101,7 @@ func (r *Reconciler) checkAPI(ctx context.Context) error {
 	if err != nil || !r.guessedAPI {
 		return err
 	}
-	conn, err := r.dialer.Dial(ctx)
+	conn, release, err := r.borrow(ctx)
 	if errors.Is(err, broker.ErrAccess) {
 		// The vhost may be yet to create. The usual ports go together.
 		if port := r.dialer.Endpoints()[0].Port; port == 5672 || port == 5671 {
@@ -109,7 +111,7 @@ func (r *Reconciler) checkAPI(ctx context.Context) error {
 	} else if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer release()
 	if name, ok := conn.Properties["cluster_name"].(string); ok && name != cluster {
 		return fmt.Errorf("the broker at %s is cluster %q, but the management API on the usual port belongs to cluster %q: "+
 			"give this broker's management URL", conn.Endpoint.Addr(), name, cluster)

@@ -1,0 +1,83 @@
+package reconcile
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"github.com/amqproute/amqproute/internal/broker"
+)
+
+// Watch is a Reconciler for a caller that reads the broker again and again. It
+// keeps one AMQP connection between its reads, and opens another if that one is
+// lost. It is safe for concurrent use.
+type Watch struct{ r *Reconciler }
+
+// Watch returns a Watch on r's vhost, which the caller must close. It connects
+// on first use.
+func (r *Reconciler) Watch() *Watch {
+	own := *r
+	own.kept = &keptConn{}
+	own.log = slog.New(slog.DiscardHandler) // a warning would come again with every read
+	return &Watch{r: &own}
+}
+
+// Status is [Reconciler.Status].
+func (w *Watch) Status(ctx context.Context) ([]QueueStatus, error) { return w.r.Status(ctx) }
+
+// Read is [Reconciler.Read].
+func (w *Watch) Read(ctx context.Context) (*Live, error) { return w.r.Read(ctx) }
+
+// Plan is [Reconciler.Plan].
+func (w *Watch) Plan(ctx context.Context) (*Plan, error) { return w.r.Plan(ctx) }
+
+// Traffic is the messages per second that enter and leave a queue.
+type Traffic struct {
+	// In counts messages that were published to the queue.
+	In float64 `json:"in"`
+	// Out counts acknowledgements, and deliveries that need none.
+	Out float64 `json:"out"`
+}
+
+// Traffic returns the broker's own rates, which are some seconds old, by queue
+// name. It leaves out a queue for which the broker has collected none.
+func (w *Watch) Traffic(ctx context.Context) (map[string]Traffic, error) {
+	queues, err := w.r.api.Rates(ctx, w.r.vhost)
+	traffic := make(map[string]Traffic, len(queues))
+	for _, q := range queues {
+		if s := q.Stats; s != nil {
+			traffic[q.Name] = Traffic{In: s.Publish.Rate, Out: s.Ack.Rate + s.DeliverNoAck.Rate + s.GetNoAck.Rate}
+		}
+	}
+	return traffic, err
+}
+
+// Close closes the connection. No call may be running.
+func (w *Watch) Close() {
+	if conn := w.r.kept.conn; conn != nil {
+		conn.Close()
+	}
+}
+
+type keptConn struct {
+	mu   sync.Mutex
+	conn *broker.Conn
+}
+
+// borrow returns a connection for reading, to be used until release is called.
+func (r *Reconciler) borrow(ctx context.Context) (conn *broker.Conn, release func(), err error) {
+	if r.kept == nil {
+		conn, err = r.dialer.Dial(ctx)
+		return conn, func() { conn.Close() }, err
+	}
+	r.kept.mu.Lock()
+	defer r.kept.mu.Unlock()
+	if r.kept.conn != nil && r.kept.conn.IsClosed() {
+		r.kept.conn.Close()
+		r.kept.conn = nil
+	}
+	if r.kept.conn == nil {
+		r.kept.conn, err = r.dialer.Dial(ctx)
+	}
+	return r.kept.conn, func() {}, err
+}
