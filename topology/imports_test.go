@@ -14,6 +14,7 @@ func TestCorePackagesLinkLittle(t *testing.T) {
 	allowed := []string{
 		"github.com/agnivade/levenshtein",
 		"github.com/amqproute/amqproute",
+		"github.com/dlclark/regexp2/v2",
 		"github.com/netresearch/go-cron",
 		"github.com/rabbitmq/amqp091-go",
 		"go.yaml.in/yaml/v3",

@@ -100,8 +100,16 @@ func (o *Objects) compile(routes []routing.Route) *routing.Table {
 		Routes:    routes,
 	}
 	for _, e := range o.Exchanges {
-		alternate, _ := e.Arguments[argAlternate].(string)
-		config.Exchanges = append(config.Exchanges, routing.Exchange{Name: e.Name, Kind: e.Type, Alternate: alternate})
+		if _, builtin := builtinKind(e.Name); !builtin {
+			alternate, _ := e.Arguments[argAlternate].(string)
+			config.Exchanges = append(config.Exchanges, routing.Exchange{Name: e.Name, Kind: e.Type, Alternate: alternate})
+		}
+	}
+	policies := NewPolicySet(o.Policies)
+	for i, e := range config.Exchanges {
+		if applied := policies.matching(e.Name, "exchanges"); e.Alternate == "" && len(applied) > 0 {
+			config.Exchanges[i].Alternate, _ = applied[0].Definition[argAlternate].(string)
+		}
 	}
 	for i, q := range o.Queues {
 		config.Queues[i] = q.Name

@@ -1,0 +1,165 @@
+package topology
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dlclark/regexp2/v2"
+)
+
+// PolicySet tells which of a vhost's policies, or of its operator policies, the
+// broker applies to an object. It is not safe for concurrent use.
+type PolicySet struct {
+	// byPrefix files each policy under the text that its pattern requires at the
+	// start of a name, so that a lookup does not try them all.
+	byPrefix map[string][]*compiledPolicy
+	lengths  []int // of the prefixes
+	all      []*compiledPolicy
+}
+
+type compiledPolicy struct {
+	*PolicyObject
+	match func(string) (bool, error)
+	err   error // why the pattern cannot be evaluated
+}
+
+// NewPolicySet compiles policies. It keeps the slice.
+func NewPolicySet(policies []PolicyObject) *PolicySet {
+	s := &PolicySet{byPrefix: map[string][]*compiledPolicy{}}
+	for i := range policies {
+		p := &compiledPolicy{PolicyObject: &policies[i]}
+		p.match, p.err = compilePattern(p.Pattern)
+		prefix := requiredPrefix(p.Pattern)
+		s.all, s.byPrefix[prefix] = append(s.all, p), append(s.byPrefix[prefix], p)
+		if !slices.Contains(s.lengths, len(prefix)) {
+			s.lengths = append(s.lengths, len(prefix))
+		}
+	}
+	return s
+}
+
+// compilePattern prefers Go's engine, which takes linear time. The broker's also
+// has lookarounds, as in the common ^(?!amq\.), and those need the other one.
+func compilePattern(pattern string) (func(string) (bool, error), error) {
+	if re, err := regexp.Compile(pattern); err == nil {
+		return func(name string) (bool, error) { return re.MatchString(name), nil }, nil
+	}
+	re, err := regexp2.Compile(pattern, regexp2.RE2)
+	if err != nil {
+		return nil, err
+	}
+	re.MatchTimeout = time.Second
+	return re.MatchString, nil
+}
+
+func requiredPrefix(pattern string) string {
+	re, err := syntax.Parse(pattern, syntax.Perl)
+	if err != nil || re.Op != syntax.OpConcat || len(re.Sub) < 2 || re.Sub[0].Op != syntax.OpBeginText {
+		return ""
+	}
+	if literal := re.Sub[1]; literal.Op == syntax.OpLiteral && literal.Flags&syntax.FoldCase == 0 {
+		return string(literal.Rune)
+	}
+	return ""
+}
+
+// Err names a policy that the lookups so far left out, because its pattern does
+// not compile or took too long to match. It is nil if there is none.
+func (s *PolicySet) Err() error {
+	for _, p := range s.all {
+		if p.err != nil {
+			return fmt.Errorf("cannot tell what policy %q applies to: %w", p.Name, p.err)
+		}
+	}
+	return nil
+}
+
+// ForQueue returns the policy that applies to a queue, if any. Where several
+// share the highest priority it returns them all: the broker may pick any.
+func (s *PolicySet) ForQueue(q QueueObject) []*PolicyObject {
+	return winners(s.queueCandidates(q))
+}
+
+// queueCandidates leaves out a policy with a key that the queue's type lacks,
+// because the broker skips such a policy whole.
+func (s *PolicySet) queueCandidates(q QueueObject) []*PolicyObject {
+	return slices.DeleteFunc(s.matching(q.Name, "queues", q.Type.policyTarget()), func(p *PolicyObject) bool {
+		return p.keyUnfitFor(q.Type) != ""
+	})
+}
+
+// matching returns the policies for these targets that match a name, highest
+// priority first.
+func (s *PolicySet) matching(name string, targets ...string) []*PolicyObject {
+	var found []*PolicyObject
+	for _, n := range s.lengths {
+		if n > len(name) {
+			continue
+		}
+		for _, p := range s.byPrefix[name[:n]] {
+			if p.err != nil || p.ApplyTo != "all" && !slices.Contains(targets, p.ApplyTo) {
+				continue
+			}
+			var matches bool
+			if matches, p.err = p.match(name); matches {
+				found = append(found, p.PolicyObject)
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b *PolicyObject) int {
+		return cmp.Or(cmp.Compare(b.Priority, a.Priority), strings.Compare(a.Name, b.Name))
+	})
+	return found
+}
+
+func winners(candidates []*PolicyObject) []*PolicyObject {
+	for i, p := range candidates {
+		if p.Priority < candidates[0].Priority {
+			return candidates[:i]
+		}
+	}
+	return candidates
+}
+
+func (t QueueType) policyTarget() string {
+	if t == Stream {
+		return "streams"
+	}
+	return string(t) + "_queues"
+}
+
+// policyKeyTypes lists the policy keys that RabbitMQ and its bundled plugins
+// know, each with the queue types to which a policy that has it can apply.
+var policyKeyTypes = map[string][]QueueType{
+	"alternate-exchange": allTypes, "max-length-bytes": allTypes, "queue-leader-locator": allTypes,
+	"federation-upstream": allTypes, "federation-upstream-set": allTypes, "consumer-timeout": allTypes,
+	"queue-version": allTypes, "stream-filter-size-bytes": allTypes, "shards-per-node": allTypes, "routing-key": allTypes,
+
+	"message-ttl": notStream, "expires": notStream, "max-length": notStream, "overflow": notStream,
+	"dead-letter-exchange": notStream, "dead-letter-routing-key": notStream,
+
+	"dead-letter-strategy": onlyQuorum, "delivery-limit": onlyQuorum, "target-group-size": onlyQuorum,
+	"max-in-memory-length": onlyQuorum, "max-in-memory-bytes": onlyQuorum,
+
+	"queue-mode": onlyClassic, "queue-master-locator": onlyClassic,
+	"ha-mode": onlyClassic, "ha-params": onlyClassic, "ha-sync-mode": onlyClassic, "ha-sync-batch-size": onlyClassic,
+	"ha-promote-on-shutdown": onlyClassic, "ha-promote-on-failure": onlyClassic,
+
+	"max-age": onlyStream, "stream-max-segment-size-bytes": onlyStream, "initial-cluster-size": onlyStream,
+}
+
+// keyUnfitFor returns the first key that keeps the policy off queues of a type.
+func (p *PolicyObject) keyUnfitFor(t QueueType) string {
+	unfit := ""
+	for key := range p.Definition {
+		if types, known := policyKeyTypes[key]; known && !slices.Contains(types, t) && (unfit == "" || key < unfit) {
+			unfit = key
+		}
+	}
+	return unfit
+}
