@@ -32,9 +32,9 @@ type workload struct {
 func workloads(env *harness.Env) []workload {
 	return []workload{
 		{queueType: "quorum", size: 256, count: env.Size(150_000, 40_000), judged: true},
-		{queueType: "classic", size: 256, count: env.Size(150_000, 40_000)},
-		{queueType: "quorum", size: 16 << 10, count: env.Size(10_000, 3_000)},
-		{queueType: "quorum", size: 1 << 20, count: env.Size(300, 100)},
+		{queueType: "classic", size: 256, count: env.Size(150_000, 10_000)},
+		{queueType: "quorum", size: 16 << 10, count: env.Size(30_000, 2_000)},
+		{queueType: "quorum", size: 1 << 20, count: env.Size(600, 50)},
 	}
 }
 

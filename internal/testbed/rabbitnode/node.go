@@ -6,6 +6,7 @@ package rabbitnode
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -24,6 +25,9 @@ type Options struct {
 	Config string
 	// Plugins names further plugins to enable.
 	Plugins []string
+	// Intervals sets timers that rabbitmq.conf cannot, by their names in the
+	// rabbit application, such as channel_tick_interval.
+	Intervals map[string]time.Duration
 }
 
 // A Node is one RabbitMQ server. Its addresses stay the same across restarts.
@@ -128,14 +132,20 @@ distribution.listener.interface = 127.0.0.1
 		}
 	}
 	plugins := append([]string{"rabbitmq_management"}, opts.Plugins...)
+	var intervals []string
+	for name, interval := range opts.Intervals {
+		intervals = append(intervals, fmt.Sprintf("{%s, %d}", name, interval.Milliseconds()))
+	}
 
-	if err := os.Mkdir(n.dir, 0o700); err != nil {
-		return err
+	write := func(name, text string) error {
+		return os.WriteFile(filepath.Join(n.dir, name), []byte(text+"\n"), 0o600)
 	}
-	if err := os.WriteFile(filepath.Join(n.dir, "plugins"), []byte("["+strings.Join(plugins, ",")+"].\n"), 0o600); err != nil {
-		return err
-	}
-	return os.WriteFile(filepath.Join(n.dir, "rabbitmq.conf"), []byte(strings.Join(lines, "\n")+"\n"), 0o600)
+	return errors.Join(
+		os.Mkdir(n.dir, 0o700),
+		write("rabbitmq.conf", strings.Join(lines, "\n")),
+		write("advanced.config", "[{rabbit, ["+strings.Join(intervals, ", ")+"]}]."),
+		write("plugins", "["+strings.Join(plugins, ", ")+"]."),
+	)
 }
 
 // environment points every file that RabbitMQ reads into the node's folder, so
