@@ -53,7 +53,7 @@ func decodeSchedule(e entry) *Schedule {
 	if _, ok := parsed(m.get("cron"), ParseCron, `"0 3 * * *"`); ok {
 		s.Cron, _ = m.get("cron").text()
 	}
-	if location, ok := parsed(m.get("timezone"), parseZone, "Europe/Paris"); ok {
+	if location, ok := parsed(m.get("timezone"), ParseZone, "Europe/Paris"); ok {
 		s.Location = location
 	}
 	for _, v := range m.get("args").list() {
@@ -62,7 +62,8 @@ func decodeSchedule(e entry) *Schedule {
 	return s
 }
 
-func parseZone(name string) (*time.Location, error) {
+// ParseZone reads the name of a time zone, such as Europe/Paris. An empty one is UTC.
+func ParseZone(name string) (*time.Location, error) {
 	if name == "Local" {
 		return nil, errors.New("schedulers on different machines would disagree on what Local means")
 	}

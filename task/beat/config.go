@@ -1,0 +1,71 @@
+// Package beat sends tasks on a schedule.
+//
+// A [Scheduler] fires the topology's schedules and those kept in Redis. Any
+// number can run: they elect a leader and keep its checkpoint on RabbitMQ. A
+// [Catalog] lists the schedules, and changes those in Redis.
+package beat
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"regexp"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/topology"
+)
+
+// Config says whose schedules are meant. A Scheduler needs URL and Topology.
+type Config struct {
+	// URL is an amqp:// or amqps:// URL, or several of one cluster with commas between them.
+	URL string
+	// Topology gives the file's schedules, and the routes of all.
+	Topology *topology.Topology
+	// Redis is a redis:// or rediss:// URL. Without it there are only the file's schedules.
+	Redis string
+	// Group tells apart applications that share a vhost. Each group has its own
+	// leader, and its own entries in Redis.
+	Group string
+	// TLS is used for amqps:// URLs.
+	TLS *tls.Config
+	// Logger is slog.Default() if nil.
+	Logger *slog.Logger
+}
+
+var groupName = regexp.MustCompile(`^[\w-]{0,64}$`)
+
+func (c Config) dialer() (*broker.Dialer, error) {
+	if !groupName.MatchString(c.Group) {
+		return nil, fmt.Errorf("the group is %q, and may have up to 64 ASCII letters, digits, - and _", c.Group)
+	}
+	options := broker.Options{URL: c.URL, TLS: c.TLS, Name: broker.DefaultName("beat"), Logger: c.Logger}
+	if c.Topology != nil {
+		options.VHost = c.Topology.VHost
+	}
+	return broker.NewDialer(options)
+}
+
+// name is what the group's lock and queues are named after.
+func (c Config) name() string {
+	if c.Group == "" {
+		return "beat"
+	}
+	return "beat." + c.Group
+}
+
+// store returns nil if there is no Redis.
+func (c Config) store(dialer *broker.Dialer) (*store, error) {
+	if c.Redis == "" {
+		return nil, nil
+	}
+	options, err := redis.ParseURL(c.Redis)
+	if err != nil {
+		return nil, errors.New("the Redis URL does not parse")
+	}
+	vhost := url.QueryEscape(dialer.Endpoints()[0].VHost)
+	return &store{redis.NewClient(options), fmt.Sprintf("amqproute:%s:{%s}", c.name(), vhost)}, nil
+}
