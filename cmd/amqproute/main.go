@@ -24,6 +24,7 @@ func commands() []command {
 	return []command{
 		initCommand(),
 		graphCommand(),
+		exportCommand(),
 		applyCommand(),
 		publishCommand(),
 		consumeCommand(),

@@ -50,6 +50,10 @@ type message struct {
 	Attempts           int
 }
 
+func shellFor(t *testing.T, vhost *brokertest.VHost) *clitest.Shell {
+	return clitest.New(t, "AMQPROUTE_URL="+vhost.URL, "AMQPROUTE_MANAGEMENT_URL="+vhost.ManagementURL)
+}
+
 // applied returns a shell whose topology.yaml is applied to a vhost of its own.
 func applied(t *testing.T, yaml string) (*clitest.Shell, *brokertest.VHost) {
 	t.Parallel()
@@ -58,7 +62,7 @@ func applied(t *testing.T, yaml string) (*clitest.Shell, *brokertest.VHost) {
 		t.Fatal(err)
 	}
 	vhost := brokertest.New(t, topo)
-	sh := clitest.New(t, "AMQPROUTE_URL="+vhost.URL)
+	sh := shellFor(t, vhost)
 	sh.Write("topology.yaml", yaml)
 	return sh, vhost
 }
@@ -82,7 +86,7 @@ func bodies(r clitest.Result) string {
 func TestTheStarterFileWorks(t *testing.T) {
 	t.Parallel()
 	vhost := brokertest.New(t, nil)
-	sh := clitest.New(t, "AMQPROUTE_URL="+vhost.URL, "AMQPROUTE_MANAGEMENT_URL="+vhost.ManagementURL)
+	sh := shellFor(t, vhost)
 	sh.Run("publish", "mail.welcome", "--body", "hello").Fails("amqproute init")
 	sh.Run("init").OK()
 	sh.Run("apply").OK()

@@ -115,9 +115,11 @@ func (g *Graph) columns() []int {
 	for node, edges := range out { // a node that nothing leads to moves up to its nearest successor
 		nearest := len(g.Nodes)
 		for _, edge := range edges {
-			nearest = min(nearest, columns[g.Edges[edge].To])
+			if to := g.Edges[edge].To; to != node {
+				nearest = min(nearest, columns[to])
+			}
 		}
-		if !led[node] && len(edges) > 0 {
+		if !led[node] && nearest < len(g.Nodes) {
 			columns[node] = max(nearest-1, 0)
 		}
 	}

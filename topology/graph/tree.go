@@ -19,7 +19,7 @@ func (g *Graph) Tree() string {
 		if e.Kind == Route {
 			routes = append(routes, e)
 			t.shown[e.From] = true
-		} else {
+		} else if e.Kind != DeadLetter {
 			fed[e.To] = true
 		}
 	}
@@ -32,12 +32,12 @@ func (g *Graph) Tree() string {
 		destination := append([]string{string(target.Kind) + " " + target.title()}, e.Labels...)
 		t.line(branch + g.Nodes[e.From].Name + " → " + strings.Join(destination, ", "))
 	}
-	for i := range g.Nodes {
-		if !fed[i] {
+	for i, n := range g.Nodes {
+		if !fed[i] && n.Kind == Exchange {
 			t.root(i)
 		}
 	}
-	for i := range g.Nodes { // what only a cycle leads to
+	for i := range g.Nodes { // exchanges that only a cycle leads to, and then queues
 		t.root(i)
 	}
 	return t.text.String()
@@ -83,7 +83,10 @@ func (t *tree) children(node int, indent string, depth int) {
 	for i, edge := range t.out[node] {
 		e := t.Edges[edge]
 		branch, trunk := branches(i, len(t.out[node]))
-		lead := indent + branch + strings.TrimPrefix(strings.Join(e.Labels, ", ")+" → ", " ")
+		lead := indent + branch
+		if len(e.Labels) > 0 {
+			lead += strings.Join(e.Labels, ", ") + " → "
+		}
 		target := t.Nodes[e.To]
 		switch leaf := len(t.out[e.To]) == 0; {
 		case t.shown[e.To] && !leaf:

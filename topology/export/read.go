@@ -1,0 +1,243 @@
+package export
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/reconcile"
+)
+
+const maxDefinitions = 128 << 20
+
+// ErrWhichVHost means that the definitions hold several vhosts and none was
+// chosen, or that they do not hold the chosen one.
+var ErrWhichVHost = errors.New("choose a vhost")
+
+var (
+	standardExchanges = []string{"amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.rabbitmq.trace", "amq.topic"}
+	topologyLists     = []string{"vhosts", "exchanges", "queues", "bindings", "policies"}
+)
+
+// A truth is a JSON boolean. RabbitMQ also takes one in quotes.
+type truth bool
+
+func (t *truth) UnmarshalJSON(data []byte) error {
+	switch strings.ToLower(strings.Trim(string(data), `"`)) {
+	case "true":
+		*t = true
+	case "false", "null":
+		*t = false
+	default:
+		return fmt.Errorf("%.40s stands where true or false is expected", data)
+	}
+	return nil
+}
+
+// ReadDefinitions reads one vhost from a RabbitMQ definitions file of up to 128
+// MiB. vhost may be empty if only one has any content.
+func ReadDefinitions(r io.Reader, vhost string) (Source, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxDefinitions+1))
+	if err != nil {
+		return Source{}, err
+	}
+	if len(data) > maxDefinitions {
+		return Source{}, fmt.Errorf("it is larger than %d MiB: export one vhost at a time", maxDefinitions>>20)
+	}
+	var d definitions
+	var sections map[string]json.RawMessage
+	if err := cmp.Or(checkText(data), json.Unmarshal(data, &sections), json.Unmarshal(data, &d)); err != nil {
+		return Source{}, explainJSON(data, err)
+	}
+	if d.VHosts == nil && d.Exchanges == nil && d.Queues == nil && d.Bindings == nil && d.Policies == nil {
+		return Source{}, fmt.Errorf("it is no definitions file: it has none of %s", strings.Join(topologyLists, ", "))
+	}
+	if err := d.check(); err != nil {
+		return Source{}, err
+	}
+	if vhost, err = d.choose(vhost); err != nil {
+		return Source{}, err
+	}
+	return Source{Live: d.live(vhost), NameVHost: vhost != "/", LeftOut: otherContent(sections)}, nil
+}
+
+// checkText refuses what the JSON decoder would silently replace.
+func checkText(data []byte) error {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return errors.New("it is empty")
+	}
+	for i, line := range bytes.Split(data, []byte("\n")) {
+		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
+			return fmt.Errorf("line %d is not UTF-8: save the file as UTF-8", i+1)
+		}
+	}
+	return nil
+}
+
+func explainJSON(data []byte, err error) error {
+	line := func(offset int64) int { return 1 + bytes.Count(data[:max(offset-1, 0)], []byte("\n")) }
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return fmt.Errorf("line %d is not JSON: %w (JSON has no comments or trailing commas, and only double quotes)", line(syntax.Offset), err)
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(mismatch.Field, "the whole file"), mismatch.Value)
+	}
+	return err
+}
+
+// check reports the first entry that lacks something it needs.
+func (d *definitions) check() error {
+	lacks := func(list string, i int, what string) error {
+		return fmt.Errorf("entry %d of %s needs %s", i+1, list, what)
+	}
+	for i, e := range d.Exchanges {
+		if e.Name == nil || e.Type == "" {
+			return lacks("exchanges", i, "a name and a type")
+		}
+	}
+	for i, q := range d.Queues {
+		if q.Name == "" {
+			return lacks("queues", i, "a name")
+		}
+	}
+	for i, b := range d.Bindings {
+		if kind := strings.ToLower(b.DestinationType); b.Source == nil || b.Destination == "" || kind != "queue" && kind != "exchange" {
+			return lacks("bindings", i, `a source, a destination, and "queue" or "exchange" as its destination_type`)
+		}
+	}
+	for i, p := range d.Policies {
+		if p.Name == "" || len(p.Definition) == 0 {
+			return lacks("policies", i, "a name and a definition")
+		}
+	}
+	return nil
+}
+
+func (d *definitions) choose(vhost string) (string, error) {
+	used := map[string]bool{}
+	for _, e := range d.Exchanges {
+		used[e.VHost] = true
+	}
+	for _, q := range d.Queues {
+		used[q.VHost] = true
+	}
+	for _, b := range d.Bindings {
+		used[b.VHost] = true
+	}
+	for _, p := range d.Policies {
+		used[p.VHost] = true
+	}
+	delete(used, "") // an export of a single vhost names none
+	listed := vhost != "" && slices.ContainsFunc(d.VHosts, func(v vhostDefinition) bool { return v.Name == vhost })
+	names := slices.Sorted(maps.Keys(used))
+	switch {
+	case len(names) == 0 || used[vhost] || listed:
+		return cmp.Or(vhost, "/"), nil
+	case len(names) == 1 && vhost == "":
+		return names[0], nil
+	}
+	return "", fmt.Errorf("%w: the file holds %s", ErrWhichVHost, strings.Trim(flow(names, strconv.Quote), "[]"))
+}
+
+// live returns what a broker would hold after importing the vhost.
+func (d *definitions) live(vhost string) *reconcile.Live {
+	belongs := func(name string) bool { return name == vhost || name == "" }
+	settings := d.vhostSettings
+	if i := slices.IndexFunc(d.VHosts, func(v vhostDefinition) bool { return v.Name == vhost }); i >= 0 {
+		settings = d.VHosts[i].vhostSettings
+	}
+	var o topology.Objects
+	for _, e := range d.Exchanges {
+		if belongs(e.VHost) && *e.Name != "" && !strings.HasPrefix(*e.Name, "amq.") {
+			o.Exchanges = append(o.Exchanges, topology.ExchangeObject{
+				Name: *e.Name, Type: routing.Kind(strings.ToLower(e.Type)), Arguments: e.Arguments,
+				Durable: e.Durable == nil || bool(*e.Durable), AutoDelete: bool(e.AutoDelete), Internal: bool(e.Internal),
+			})
+		}
+	}
+	for _, q := range d.Queues {
+		if belongs(q.VHost) {
+			o.Queues = append(o.Queues, q.object(settings))
+		}
+	}
+	for _, b := range d.Bindings {
+		if belongs(b.VHost) && *b.Source != "" {
+			o.Bindings = append(o.Bindings, topology.BindingObject{
+				Source: *b.Source, Destination: b.Destination, ToExchange: strings.EqualFold(b.DestinationType, "exchange"),
+				Key: b.RoutingKey, Arguments: b.Arguments,
+			})
+		}
+	}
+	for _, p := range slices.Backward(d.Policies) { // of two with one name, an import keeps the last
+		if belongs(p.VHost) {
+			o.Policies = append(o.Policies, topology.PolicyObject{
+				Name: p.Name, Pattern: p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, "all"), Priority: p.Priority, Definition: p.Definition,
+			})
+		}
+	}
+	o.Exchanges = firstOfEach(o.Exchanges, func(e topology.ExchangeObject) string { return e.Name })
+	o.Queues = firstOfEach(o.Queues, func(q topology.QueueObject) string { return q.Name })
+	o.Policies = firstOfEach(o.Policies, func(p topology.PolicyObject) string { return p.Name })
+	o.Bindings = firstOfEach(o.Bindings, func(b topology.BindingObject) string {
+		return strings.Join([]string{b.Source, b.Key, value(b.Arguments), destination(b).String()}, "\x00")
+	})
+	return &reconcile.Live{VHost: vhost, Objects: o, Builtin: standardExchanges}
+}
+
+func (q queueDefinition) object(vhost vhostSettings) topology.QueueObject {
+	o := topology.QueueObject{Name: q.Name, Durable: q.Durable == nil || bool(*q.Durable), AutoDelete: bool(q.AutoDelete), Arguments: q.Arguments}
+	argument, _ := q.Arguments[argQueueType].(string)
+	choices := []string{argument, q.Type}
+	if o.Durable && !o.AutoDelete { // only these follow the vhost's default
+		choices = append(choices, vhost.DefaultQueueType, vhost.Metadata.DefaultQueueType)
+	}
+	choices = slices.DeleteFunc(choices, func(choice string) bool { return choice == "undefined" })
+	o.Type = topology.QueueType(strings.ToLower(cmp.Or(cmp.Or(choices...), string(topology.Classic))))
+	return o
+}
+
+// firstOfEach sorts by name, and keeps the first of those that share one.
+func firstOfEach[T any](items []T, name func(T) string) []T {
+	first := make(map[string]T, len(items))
+	for _, item := range slices.Backward(items) {
+		first[name(item)] = item
+	}
+	items = items[:0]
+	for _, key := range slices.Sorted(maps.Keys(first)) {
+		items = append(items, first[key])
+	}
+	return items
+}
+
+// otherContent counts the file's other lists. Parameters count by their
+// component, which tells a shovel from a federation upstream.
+func otherContent(sections map[string]json.RawMessage) []string {
+	counts := map[string]int{}
+	for name, content := range sections {
+		var entries []struct{ Component string }
+		if slices.Contains(topologyLists, strings.ToLower(name)) || json.Unmarshal(content, &entries) != nil {
+			continue
+		}
+		for _, e := range entries {
+			counts[strings.ReplaceAll(strings.TrimSpace(e.Component+" "+name), "_", " ")]++
+		}
+	}
+	var lists []string
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		lists = append(lists, fmt.Sprintf("%s (%d)", name, counts[name]))
+	}
+	return lists
+}
