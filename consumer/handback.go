@@ -51,17 +51,20 @@ func (s *session) shared() bool {
 			own[d.ConsumerTag] = true
 		}
 	}
-	queue, err := s.channel.QueueDeclarePassive(s.lane.name, false, false, false, false, nil)
+	queue, err := s.inspect()
 	return err != nil || queue.Consumers > len(own)
 }
 
 // restore puts all the open deliveries back in order, where the broker would
 // not. Whatever it leaves goes back when the channel closes.
 func (s *session) restore() {
-	l := s.lane
+	l, patience := s.lane, orderPatience
+	if s.peers {
+		patience = linger
+	}
 	for began := time.Now(); s.shared(); {
 		// The latest acks may not have reached the queue yet.
-		if time.Since(began) > 2*linger || !broker.Sleep(l.engine.waiting, settleDelay) {
+		if time.Since(began) > patience || !broker.Sleep(l.engine.waiting, settleDelay) {
 			return
 		}
 	}
@@ -77,16 +80,6 @@ func (s *session) restore() {
 func (s *session) drain(closed <-chan *amqp.Error) {
 	l := s.lane
 	l.pool.close()
-	for began := time.Now(); s.inTransit() && time.Since(began) < 4*fillPatience; {
-		select {
-		case d, ok := <-s.deliveries:
-			if !ok {
-				return
-			}
-			s.receive(d)
-		case <-time.After(settleDelay - time.Since(s.latest)):
-		}
-	}
 	s.wanted = 0
 	if s.renew() != nil {
 		return

@@ -47,6 +47,7 @@ type session struct {
 
 	subscription
 	wanted int       // the prefetch that it should have
+	peers  bool      // the queue had other consumers at the start
 	pinned bool      // it must not be renewed
 	shedAt time.Time // when it last looked for a surplus to give back
 
@@ -83,12 +84,17 @@ func (s *session) finish(d *delivery, requeue bool) {
 func (s *session) run() error {
 	closed := s.channel.NotifyClose(make(chan *amqp.Error, 1))
 	defer s.end()
+	queue, err := s.inspect()
+	if err != nil {
+		return err
+	}
+	s.peers = queue.Consumers > 0
 	s.wanted = s.target(s.lane.pool.load())
 	if err := s.renew(); err != nil {
 		return err
 	}
 	s.lane.subscribed()
-	err := s.serve(closed)
+	err = s.serve(closed)
 	switch {
 	case s.channel.IsClosed():
 		if reason := <-closed; reason != nil {

@@ -14,6 +14,8 @@ const (
 	settleDelay = 20 * time.Millisecond
 	// fillPatience is how long deliveries that keep trickling in are waited for.
 	fillPatience = 60 * time.Millisecond
+	// orderPatience is how long each step that only keeps the order may take.
+	orderPatience = 2 * time.Second
 )
 
 // subscription is one consumer on the broker. Its prefetch cannot change, and
@@ -38,10 +40,9 @@ const (
 	now
 )
 
-// timing decides about a renewal. One is best made with the window full: a
-// delivery that is on its way during a cancel goes back to the queue, out of
-// order. So answers are held back for a moment, to let the window fill. If it
-// does not, there is no backlog, and no use for a deeper prefetch yet.
+// timing decides about a renewal. Before the prefetch grows, answers are held
+// back for a moment to let the window fill. If it does not, there is no
+// backlog, and no use for a deeper prefetch yet.
 func (s *session) timing() renewal {
 	if s.pinned || !s.lane.plan.Load().resizable() {
 		return never
@@ -61,26 +62,18 @@ func (s *session) timing() renewal {
 	case !must && !may:
 		s.holding = time.Time{}
 		return never
-	case s.unacked >= s.prefetch:
+	case must || s.unacked >= s.prefetch:
 		return now
-	case !must && time.Since(s.gaveUp) < 4*fillPatience:
+	case time.Since(s.gaveUp) < 4*fillPatience:
 		return never
 	case s.holding.IsZero():
 		s.holding = time.Now()
 	}
-	switch {
-	case s.inTransit() && time.Since(s.holding) < fillPatience:
+	if time.Since(s.latest) < settleDelay && time.Since(s.holding) < fillPatience {
 		return soon
-	case must:
-		return now
 	}
 	s.holding, s.gaveUp = time.Time{}, time.Now()
 	return never
-}
-
-// inTransit reports whether deliveries may be on their way.
-func (s *session) inTransit() bool {
-	return s.deliveries != nil && s.unacked < s.prefetch && time.Since(s.latest) < settleDelay
 }
 
 // allowance is how many more messages may be fetched.
@@ -116,6 +109,9 @@ func (s *session) target(load load) int {
 // renew replaces the subscription, if there is one, by one with the wanted
 // prefetch. The new one comes first: a queue may delete itself with its last.
 func (s *session) renew() error {
+	if err := s.quiesce(); err != nil {
+		return err
+	}
 	old := s.subscription
 	s.deliveries = nil
 	if prefetch := min(s.wanted, s.allowance()); prefetch > 0 {
@@ -124,6 +120,39 @@ func (s *session) renew() error {
 		}
 	}
 	return s.cancel(old)
+}
+
+// quiesce takes in deliveries until the broker has none left to send: the
+// window is full, or the queue is empty. One that is on its way during a cancel
+// would go back to the queue, out of order.
+func (s *session) quiesce() error {
+	p, empty := s.lane.plan.Load(), 0
+	if p.stream() || p.queue.SingleActiveConsumer && len(s.open) == 0 {
+		return nil // its count says nothing about what will come here
+	}
+	for began := time.Now(); s.deliveries != nil && s.unacked < s.prefetch && time.Since(began) < orderPatience; {
+		select {
+		case d, ok := <-s.deliveries:
+			if !ok {
+				return errCancelled
+			}
+			s.receive(d)
+			continue
+		case <-time.After(ackDelay):
+		}
+		queue, err := s.inspect()
+		if queue.Messages == 0 {
+			empty++ // twice, since its last deliveries can arrive behind the first answer
+		}
+		if err != nil || empty == 2 {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *session) inspect() (amqp.Queue, error) {
+	return s.channel.QueueDeclarePassive(s.lane.name, false, false, false, false, nil)
 }
 
 func (s *session) subscribe(prefetch int) (err error) {

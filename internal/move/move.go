@@ -86,7 +86,7 @@ func Return(ctx context.Context, channel *amqp.Channel, queue string, deliveries
 	if err != nil {
 		return err
 	}
-	p := &pass{Job: Job{Queue: queue}, channel: channel, stopped: true, patience: time.Second}
+	p := &pass{Job: Job{Queue: queue}, channel: channel, stopped: true, patience: abortAfter}
 	slices.SortFunc(deliveries, func(a, b *amqp.Delivery) int { return cmp.Compare(a.DeliveryTag, b.DeliveryTag) })
 	for i, d := range deliveries {
 		if i == 0 || d.ConsumerTag != deliveries[i-1].ConsumerTag {
@@ -94,6 +94,7 @@ func Return(ctx context.Context, channel *amqp.Channel, queue string, deliveries
 		}
 		p.visit(ctx, d)
 	}
+	p.returned = true // the cancel may have sent back some that were on their way
 	if err := p.cycle(ctx, state.Messages+len(deliveries)); err != nil {
 		return err
 	}
@@ -181,8 +182,8 @@ func (p *pass) run(ctx context.Context) error {
 // of depth. A quorum queue puts a returned message behind those, and ahead of
 // those never delivered. So the order survives only if they go round too.
 func (p *pass) cycle(ctx context.Context, depth int) error {
-	for len(p.kept) > 0 && p.returned && !p.dry && p.received < depth {
-		if err := p.round(ctx, min(p.bounded(cycleRound), depth-p.received)); err != nil {
+	for size := 1; len(p.kept) > 0 && p.returned && !p.dry && p.received < depth; size = min(8*size, cycleRound) {
+		if err := p.round(ctx, min(p.bounded(size), depth-p.received)); err != nil {
 			return err
 		}
 	}

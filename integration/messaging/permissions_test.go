@@ -1,0 +1,51 @@
+package messaging_test
+
+import (
+	"crypto/rand"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+	"testing"
+
+	"github.com/amqproute/amqproute/publisher"
+)
+
+// restrict makes the publishers and consumers from now on log in as a user with these permissions.
+func (s *scene) restrict(permissions string) {
+	user := "user-" + rand.Text()
+	call := func(method, path, body string) {
+		request, err := http.NewRequest(method, strings.TrimSuffix(s.vhost.ManagementURL, "/")+"/api/"+path, strings.NewReader(body))
+		must(s, err)
+		response, err := http.DefaultClient.Do(request)
+		must(s, err)
+		defer response.Body.Close()
+		equal(s, method+" "+path+" succeeded", response.StatusCode < 300, true)
+	}
+	call(http.MethodPut, "users/"+user, `{"password": "secret", "tags": ""}`)
+	s.Cleanup(func() { call(http.MethodDelete, "users/"+user, "") })
+	call(http.MethodPut, "permissions/"+url.PathEscape(s.vhost.Name)+"/"+user, permissions)
+	address, err := url.Parse(s.url)
+	must(s, err)
+	address.User = url.UserPassword(user, "secret")
+	s.url = address.String()
+}
+
+func TestAConsumerNeedsNoConfigurePermission(t *testing.T) {
+	eachType(t, "retry: {delays: [10ms]}", func(s *scene) {
+		s.fill(300)
+		s.restrict(`{"configure": "^$", "write": "^work\\.", "read": "^work$"}`)
+		var seen diary
+		for _, runs := range []int{20, 40, 60, 600} { // with restarts, so that there are suspects
+			_, stop := s.handle("work", seen.handler(failing))
+			seen.await(s, runs)
+			must(s, stop())
+		}
+		s.awaitReady("work.dead", 300)
+
+		err := s.publisher(publisher.Config{}).Publish(s.Context(), publisher.Message{Task: "job"})
+		if !errors.Is(err, publisher.ErrRejected) || !strings.Contains(err.Error(), "ACCESS_REFUSED") {
+			s.Errorf("publishing without the permission: %v", err)
+		}
+	})
+}
