@@ -6,11 +6,12 @@ PACKAGES ?= ./...
 GOTEST ?= go test
 TESTFLAGS ?=
 BENCH ?=
+CHAOS ?=
 
 MODULES := $(dir $(wildcard go.mod */go.mod))
 WITH_BROKER := go run ./internal/testbed/withbroker
 
-.PHONY: help build install demo test bench lint clean
+.PHONY: help build install demo test chaos bench dist lint clean
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -31,11 +32,19 @@ test: ## run every test with the race detector, on one shared RabbitMQ
 	go -C bench test -race ./...
 	AMQPROUTE_TEST_REQUIRED=1 $(WITH_BROKER) $(GOTEST) -race -count=1 -timeout=15m $(TESTFLAGS) $(PACKAGES)
 
+chaos: ## account for 1,000,000 messages through 100 faults; about 15 minutes
+	@scripts/provide rabbitmq
+	AMQPROUTE_TEST_REQUIRED=1 go test ./integration/chaos -count=1 -v -timeout=2h \
+		-messages=1000000 -faults=100 -rate=2000 -seed=$$(date +%s) $(CHAOS)
+
 bench: export AMQPROUTE_TEST_BROKER ?= local
 bench: ## compare with the peers on one RabbitMQ; BENCH=-h lists suites and flags
 	@scripts/provide rabbitmq celery redis
 	go -C bench build -o ../bin/bench .
 	bin/bench $(BENCH)
+
+dist: ## build release archives and their checksums into dist/; VERSION names them
+	@scripts/dist
 
 lint: ## run go vet, golangci-lint, shellcheck and ruff
 	@scripts/provide linters
