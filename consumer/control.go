@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -25,7 +26,8 @@ func (c *Consumer) Health() error {
 // QueueStats is a snapshot of one queue in this consumer.
 type QueueStats struct {
 	Queue       string
-	Concurrency int // handlers allowed at the moment
+	Concurrency int                  // handlers allowed at the moment
+	Bounds      topology.Concurrency // the range that Concurrency moves in
 	Prefetch    int
 	Running     int // handlers at work
 	Waiting     int // messages fetched and not yet started
@@ -42,11 +44,28 @@ func (c *Consumer) Stats() []QueueStats {
 	for i, l := range lanes {
 		load := l.pool.load()
 		stats[i] = QueueStats{
-			Queue: l.name, Concurrency: load.limit, Prefetch: int(l.prefetch.Load()),
+			Queue: l.name, Concurrency: load.limit, Bounds: l.plan.Load().concurrency, Prefetch: int(l.prefetch.Load()),
 			Running: load.running, Waiting: load.waiting, Held: load.held,
 		}
 	}
 	return stats
+}
+
+// Waiting returns copies, without their bodies, of the messages that have been
+// fetched and that no handler has started on. It is empty outside Run.
+func (c *Consumer) Waiting() []*Message {
+	lanes, e := c.running()
+	if e == nil {
+		return nil
+	}
+	var messages []*Message
+	for _, l := range lanes {
+		for _, d := range l.pool.untouched() {
+			d.Body, d.plan, d.history = nil, l.plan.Load(), wire.Recall(&d.Delivery, l.name)
+			messages = append(messages, newMessage(&d))
+		}
+	}
+	return messages
 }
 
 // Subscribe adds a queue while Run is under way, and returns once it is being

@@ -194,6 +194,18 @@ func (p *pool) extract(match func(*delivery) bool) (matched []*delivery) {
 	return matched
 }
 
+// untouched returns copies of the waiting deliveries that no worker has had.
+func (p *pool) untouched() (copies []delivery) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, d := range p.waiting {
+		if !d.touched {
+			copies = append(copies, *d)
+		}
+	}
+	return copies
+}
+
 // bound sets the range of the limit.
 func (p *pool) bound(bounds topology.Concurrency) {
 	p.mu.Lock()
