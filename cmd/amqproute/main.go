@@ -30,6 +30,7 @@ func commands() []command {
 		consumeCommand(),
 		statusCommand(),
 		deadCommand(),
+		controlCommand(),
 	}
 }
 
