@@ -61,8 +61,12 @@ type bindingDefinition struct {
 }
 
 type policyDefinition struct {
-	management.Policy
-	VHost string `json:"vhost"`
+	Name       string           `json:"name"`
+	VHost      string           `json:"vhost"`
+	Pattern    string           `json:"pattern"`
+	ApplyTo    string           `json:"apply-to"`
+	Priority   priority         `json:"priority"`
+	Definition management.Table `json:"definition"`
 }
 
 // Definitions writes a topology, generated objects included, as a file for
@@ -93,9 +97,7 @@ func Definitions(topo *topology.Topology, vhost string) ([]byte, error) {
 		d.Bindings = append(d.Bindings, bindingDefinition{&b.Source, vhost, b.Destination, string(destination(b).kind), b.Key, jsonTable(b.Arguments)})
 	}
 	for _, p := range objects.Policies {
-		d.Policies = append(d.Policies, policyDefinition{management.Policy{
-			Name: p.Name, Pattern: p.Pattern, ApplyTo: p.ApplyTo, Priority: p.Priority, Definition: jsonTable(p.Definition),
-		}, vhost})
+		d.Policies = append(d.Policies, policyDefinition{p.Name, vhost, p.Pattern, p.ApplyTo, priority(p.Priority), jsonTable(p.Definition)})
 	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)

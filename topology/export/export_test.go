@@ -80,6 +80,7 @@ func TestAnOldBrokersDefinitions(t *testing.T) {
 		"clean":           definitions,
 		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(definitions, "\n", "\r\n"),
 		"UTF-16":          must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(definitions)),
+		"other numbers":   strings.NewReplacer("4320000000", "4320000000.0", ": 10}", `: "10"}`, ": 1,", `: "1",`).Replace(definitions),
 		"truth in quotes": strings.ReplaceAll(definitions, "true", `"True"`),
 	} {
 		if got := must(export.YAML(must(read(text, "shop")))).YAML; got != want {
@@ -101,16 +102,17 @@ func TestTheTypeOfAQueueThatNamesNone(t *testing.T) {
 
 func TestDefinitionsThatCannotBeRead(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                     "empty",
-		"{\n\"queues\": [],\n}":                "line 3 is not JSON",
-		"version: 1":                           "line 1 is not JSON",
-		`{"name": "package"}`:                  "no definitions file",
-		`[]`:                                   "the whole file cannot be a JSON array",
-		`{"queues": [{"name": 404}]}`:          "queues.name cannot be a JSON number",
-		`{"queues": [{"nmae": "a"}]}`:          "entry 1 of queues needs a name",
-		`{"queues": [{"durable": "maybe"}]}`:   `"maybe" stands where true or false`,
-		`{"bindings": [{"source": "a"}]}`:      "entry 1 of bindings needs",
-		"{\"queues\": [{\"name\": \"\xe9\"}]}": "line 1 is not UTF-8",
+		"":                                   "empty",
+		"{\n\"queues\": [],\n}":              "line 3 is not JSON",
+		"version: 1":                         "line 1 is not JSON",
+		`{"name": "package"}`:                "no definitions file",
+		`[]`:                                 "the whole file cannot be a JSON array",
+		`{"queues": [{"name": 404}]}`:        "queues.name cannot be a JSON number",
+		`{"queues": [{"nmae": "a"}]}`:        "entry 1 of queues needs a name",
+		`{"queues": [{"durable": "maybe"}]}`: `"maybe" stands where true or false`,
+		`{"queues": [{"name": "a", "arguments": {"k": null}}]}`: `has null for "k"`,
+		`{"bindings": [{"source": "a"}]}`:                       "entry 1 of bindings needs",
+		"{\"queues\": [{\"name\": \"\xe9\"}]}":                  "line 1 is not UTF-8",
 	} {
 		if _, err := read(text, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v, want %q", text, err, want)

@@ -1,7 +1,6 @@
 package export
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -11,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -29,23 +27,10 @@ var ErrWhichVHost = errors.New("choose a vhost")
 
 var (
 	standardExchanges = []string{"amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.rabbitmq.trace", "amq.topic"}
-	topologyLists     = []string{"vhosts", "exchanges", "queues", "bindings", "policies"}
+	// numericArguments may be written 500.0 or "500" by a script, and can only mean 500.
+	numericArguments = []string{"x-message-ttl", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", argDeliveryLimit}
+	topologyLists    = []string{"vhosts", "exchanges", "queues", "bindings", "policies"}
 )
-
-// A truth is a JSON boolean. RabbitMQ also takes one in quotes.
-type truth bool
-
-func (t *truth) UnmarshalJSON(data []byte) error {
-	switch strings.ToLower(strings.Trim(string(data), `"`)) {
-	case "true":
-		*t = true
-	case "false", "null":
-		*t = false
-	default:
-		return fmt.Errorf("%.40s stands where true or false is expected", data)
-	}
-	return nil
-}
 
 // ReadDefinitions reads one vhost from a RabbitMQ definitions file of up to 128
 // MiB. vhost may be empty if only one has any content.
@@ -72,58 +57,6 @@ func ReadDefinitions(r io.Reader, vhost string) (Source, error) {
 		return Source{}, err
 	}
 	return Source{Live: d.live(vhost), NameVHost: vhost != "/", LeftOut: otherContent(sections)}, nil
-}
-
-// checkText refuses what the JSON decoder would silently replace.
-func checkText(data []byte) error {
-	if len(bytes.TrimSpace(data)) == 0 {
-		return errors.New("it is empty")
-	}
-	for i, line := range bytes.Split(data, []byte("\n")) {
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return fmt.Errorf("line %d is not UTF-8: save the file as UTF-8", i+1)
-		}
-	}
-	return nil
-}
-
-func explainJSON(data []byte, err error) error {
-	line := func(offset int64) int { return 1 + bytes.Count(data[:max(offset-1, 0)], []byte("\n")) }
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		return fmt.Errorf("line %d is not JSON: %w (JSON has no comments or trailing commas, and only double quotes)", line(syntax.Offset), err)
-	}
-	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s cannot be a JSON %s", cmp.Or(mismatch.Field, "the whole file"), mismatch.Value)
-	}
-	return err
-}
-
-// check reports the first entry that lacks something it needs.
-func (d *definitions) check() error {
-	lacks := func(list string, i int, what string) error {
-		return fmt.Errorf("entry %d of %s needs %s", i+1, list, what)
-	}
-	for i, e := range d.Exchanges {
-		if e.Name == nil || e.Type == "" {
-			return lacks("exchanges", i, "a name and a type")
-		}
-	}
-	for i, q := range d.Queues {
-		if q.Name == "" {
-			return lacks("queues", i, "a name")
-		}
-	}
-	for i, b := range d.Bindings {
-		if kind := strings.ToLower(b.DestinationType); b.Source == nil || b.Destination == "" || kind != "queue" && kind != "exchange" {
-			return lacks("bindings", i, `a source, a destination, and "queue" or "exchange" as its destination_type`)
-		}
-	}
-	for i, p := range d.Policies {
-		if p.Name == "" || len(p.Definition) == 0 {
-			return lacks("policies", i, "a name and a definition")
-		}
-	}
-	return nil
 }
 
 func (d *definitions) choose(vhost string) (string, error) {
@@ -184,7 +117,7 @@ func (d *definitions) live(vhost string) *reconcile.Live {
 	for _, p := range slices.Backward(d.Policies) { // of two with one name, an import keeps the last
 		if belongs(p.VHost) {
 			o.Policies = append(o.Policies, topology.PolicyObject{
-				Name: p.Name, Pattern: p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, "all"), Priority: p.Priority, Definition: p.Definition,
+				Name: p.Name, Pattern: p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, "all"), Priority: int(p.Priority), Definition: p.Definition,
 			})
 		}
 	}
@@ -199,6 +132,11 @@ func (d *definitions) live(vhost string) *reconcile.Live {
 
 func (q queueDefinition) object(vhost vhostSettings) topology.QueueObject {
 	o := topology.QueueObject{Name: q.Name, Durable: q.Durable == nil || bool(*q.Durable), AutoDelete: bool(q.AutoDelete), Arguments: q.Arguments}
+	for _, name := range numericArguments {
+		if n, ok := wholeNumber(fmt.Sprint(q.Arguments[name])); ok {
+			o.Arguments[name] = n
+		}
+	}
 	argument, _ := q.Arguments[argQueueType].(string)
 	choices := []string{argument, q.Type}
 	if o.Durable && !o.AutoDelete { // only these follow the vhost's default

@@ -31,9 +31,9 @@ queues:
   "typed as text":
     durable: false
     auto_delete: true
-    arguments: {x-message-ttl: "500"}
+    arguments: {x-message-ttl: "5s"}
     ignore: [refused-setting]
   wait: {ttl: 50d, arguments: {x-queue-mode: lazy}}
 
 policies:
-  mirror: {pattern: "", definition: {ha-mode: all}}
+  mirror: {pattern: "", priority: 1, definition: {ha-mode: all}}
