@@ -74,6 +74,10 @@ func readSources(fsys fs.FS, paths []string) ([]*source, error) {
 	return sources, nil
 }
 
+// ListFiles returns the files that [Load] reads for a path: the path itself, or
+// those in that folder.
+func ListFiles(path string) ([]string, error) { return listFiles(hostFS{}, path) }
+
 func listFiles(fsys fs.FS, name string) ([]string, error) {
 	info, err := fs.Stat(fsys, name)
 	if err != nil || !info.IsDir() {
