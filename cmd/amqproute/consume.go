@@ -87,7 +87,7 @@ func runConsume(ctx context.Context, in *invocation) error {
 		handled.Add(1)
 		return err
 	}, options...)
-	if len(args) == 0 && !in.outIsTerminal {
+	if len(args) == 0 && in.outIsFile() {
 		defer in.progress(func() string { return fmt.Sprintf("%s: %s", queue, plural(int(handled.Load()), "message")) })()
 	}
 	err = c.Run(ctx)

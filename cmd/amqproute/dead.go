@@ -123,7 +123,7 @@ func runDeadList(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if !in.outIsTerminal { // there, the messages are the progress
+	if in.outIsFile() {
 		defer in.progress(d.status)()
 	}
 	listed := 0

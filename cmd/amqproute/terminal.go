@@ -48,6 +48,13 @@ func (c *console) progress(describe func() string) (stop func()) {
 	})
 }
 
+// outIsFile reports whether results can flow while progress shows. Through a
+// pipe they may reach the terminal too, and garble the line.
+func (c *console) outIsFile() bool {
+	info, err := c.stdout.Stat()
+	return err == nil && info.Mode().IsRegular()
+}
+
 func (c *console) setStatus(status string) {
 	status = printable.Line(status)
 	if width, _, err := term.GetSize(int(c.stderr.Fd())); err == nil && width > 2 {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/amqproute/amqproute/brokertest"
 	"github.com/amqproute/amqproute/integration/clitest"
@@ -340,4 +341,31 @@ func TestProgressShowsOnATerminalOnly(t *testing.T) {
 	if r := sh.Run("consume", "mail", "--idle", "500ms").OK(); r.Stderr != "" {
 		t.Errorf("progress in a pipe: %v", r)
 	}
+}
+
+func TestADelayedMessageIsNeverEarly(t *testing.T) {
+	sh, _ := applied(t, file+"delayed_delivery: {max: 2s}\n")
+	sh.Run("publish", "mail.a", "--body", "x", "--delay", "1d").Fails("delayed_delivery.max")
+	p := sh.Start("consume", "mail", "--count", "1")
+	start := time.Now()
+	sh.Run("publish", "mail.a", "--body", "x", "--delay", "2s").OK()
+	p.Wait().OK(`"routing_key":"mail.a"`, `"exchange":"tasks"`)
+	if took := time.Since(start); took < 2*time.Second {
+		t.Errorf("it came after %s", took)
+	}
+}
+
+func TestAStreamIsReadFromAChosenPlace(t *testing.T) {
+	sh, _ := applied(t, "queues: {log: {type: stream}}\nroutes: [{task: event, queue: log}]")
+	sh.Pipe(numbered(5), "publish", "event", "--lines").OK()
+	sh.Run("consume", "log", "--count", "1").OK(`"body":"0"`, `"offset":0`)
+	for from, want := range map[string]string{"3": "3\n4\n", "first": "0\n1\n", "1h": "0\n1\n", "2020-01-01T00:00:00Z": "0\n1\n"} {
+		if got := bodies(sh.Run("consume", "log", "--from", from, "--count", "2")); got != want {
+			t.Errorf("from %s: got %q, want %q", from, got, want)
+		}
+	}
+	if got := bodies(sh.Run("consume", "log", "--from", "next", "--idle", "200ms")); got != "" {
+		t.Errorf("from next: got %q", got)
+	}
+	sh.Run("consume", "log", "--from", "yesterday").Fails("--from takes")
 }

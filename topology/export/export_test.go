@@ -153,18 +153,19 @@ func randomFile(r *rand.Rand) string {
 		return pick("", "bindings: [{exchange: amq.topic, keys: ["+word()+", "+word()+"]}, {exchange: amq.direct}],",
 			"bindings: [{exchange: h, "+pick("", "match: any,")+" headers: {"+word()+": "+scalar()+"}}],")
 	}
-	file := pick("", "delayed_delivery: {max: "+pick("1s", "30d", "3650d")+"}\n") +
-		"exchanges:\n  h: {type: headers, " + pick("", "alternate: "+word()+",") + bindings() + "}\nqueues:\n"
+	var file strings.Builder
+	file.WriteString(pick("", "delayed_delivery: {max: "+pick("1s", "30d", "3650d")+"}\n") +
+		"exchanges:\n  h: {type: headers, " + pick("", "alternate: "+word()+",") + bindings() + "}\nqueues:\n")
 	for _, i := range r.Perm(len(awkward))[:1+r.IntN(6)] {
-		file += fmt.Sprintf("  %q: {", awkward[i]) + bindings() +
+		file.WriteString(fmt.Sprintf("  %q: {", awkward[i]) + bindings() +
 			pick("", "type: classic,", "type: classic, durable: false, max_priority: 3,", "delivery_limit: "+pick("unset", "5", "1000")+",") +
 			pick("", "", "dead_letter: none,", "dead_letter: {exchange: "+word()+pick("", `, key: ""`, ", strategy: unset")+"},") +
 			pick("", "retry: {delays: [5s]},", "retry: {delays: [1ms, 1h30m]},") +
 			pick("", "ttl: 50d,", "max_length: 0,", "max_bytes: 10MiB,") +
 			pick("", "", "overflow: unset,", "overflow: drop-head,", "overflow: reject-publish,") +
-			pick("", "arguments: {"+word()+": "+scalar()+"}") + "}\n"
+			pick("", "arguments: {"+word()+": "+scalar()+"}") + "}\n")
 	}
-	return file
+	return file.String()
 }
 
 func TestRandomTopologiesSurviveTheRoundTrip(t *testing.T) {

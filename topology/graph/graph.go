@@ -171,14 +171,15 @@ func (b *builder) queueDetails(q topology.QueueObject) []string {
 	_, parks := declared.DeadQueue()
 	details := []string{summary.and(parks, "dead queue").String()}
 	if retries := declared.Retry.MaxRetries(); retries > 0 {
-		schedule := "retry"
+		var schedule strings.Builder
+		schedule.WriteString("retry")
 		for _, delay := range declared.Retry.Delays {
-			schedule += " " + topology.FormatDuration(delay)
+			schedule.WriteString(" " + topology.FormatDuration(delay))
 		}
 		if repeats := retries - len(declared.Retry.Delays) + 1; repeats > 1 {
-			schedule += " ×" + strconv.Itoa(repeats)
+			schedule.WriteString(" ×" + strconv.Itoa(repeats))
 		}
-		details = append(details, schedule)
+		details = append(details, schedule.String())
 	}
 	return details
 }

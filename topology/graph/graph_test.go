@@ -121,16 +121,17 @@ func TestNamesStayText(t *testing.T) {
 // tangle has cycles, loops and bindings at random.
 func tangle(r *rand.Rand, exchanges, queues int) string {
 	binding := func() string { return fmt.Sprintf("{exchange: x%d, keys: [key.%d]}", r.IntN(exchanges), r.IntN(1000)) }
-	file := "exchanges:\n"
+	var file strings.Builder
+	file.WriteString("exchanges:\n")
 	for i := range exchanges {
-		file += fmt.Sprintf("  x%d: {type: topic, bindings: [%s]}\n", i, []string{"", binding()}[r.IntN(2)])
+		file.WriteString(fmt.Sprintf("  x%d: {type: topic, bindings: [%s]}\n", i, []string{"", binding()}[r.IntN(2)]))
 	}
-	file += "queues:\n"
+	file.WriteString("queues:\n")
 	for i := range queues {
 		extra := []string{"", "retry: {delays: [5s]}", fmt.Sprintf("dead_letter: {exchange: x%d}", r.IntN(exchanges))}[r.IntN(3)]
-		file += fmt.Sprintf("  q%d: {bindings: [%s, %s], %s}\n", i, binding(), binding(), extra)
+		file.WriteString(fmt.Sprintf("  q%d: {bindings: [%s, %s], %s}\n", i, binding(), binding(), extra))
 	}
-	return file
+	return file.String()
 }
 
 func TestNothingInThePictureCoversAnythingElse(t *testing.T) {
@@ -164,11 +165,12 @@ func TestNothingInThePictureCoversAnythingElse(t *testing.T) {
 
 func TestALongChainGrowsInProportion(t *testing.T) {
 	chain := func(n int) *graph.Graph {
-		file := "exchanges:\n  x0: {type: fanout}\n"
+		var file strings.Builder
+		file.WriteString("exchanges:\n  x0: {type: fanout}\n")
 		for i := 1; i < n; i++ {
-			file += fmt.Sprintf("  x%d: {type: fanout, bindings: [{exchange: x%d}, {exchange: x0}]}\n", i, i-1)
+			file.WriteString(fmt.Sprintf("  x%d: {type: fanout, bindings: [{exchange: x%d}, {exchange: x0}]}\n", i, i-1))
 		}
-		return build(t, file, graph.Options{})
+		return build(t, file.String(), graph.Options{})
 	}
 	small, large := chain(100), chain(1000)
 	if len(large.Tree()) > 12*len(small.Tree()) || len(large.SVG()) > 12*len(small.SVG()) {

@@ -234,9 +234,9 @@ func (p *part) align() {
 	p.sweep(func(column []*box, neighbours func(*box) []*box) {
 		settle(column, func(b *box) float64 { return pull(b, neighbours(b)) })
 	})
-	for i := len(p.columns) - 1; i >= 0; i-- { // a label stands level with where its edge ends
+	for i, v := range slices.Backward(p.columns) { // a label stands level with where its edge ends
 		if i%2 == 1 {
-			settle(p.columns[i], func(b *box) float64 {
+			settle(v, func(b *box) float64 {
 				if len(b.right) == 1 && len(b.right[0].left) <= len(b.left[0].right) {
 					return b.right[0].y
 				}
