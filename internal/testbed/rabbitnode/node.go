@@ -50,7 +50,8 @@ func (n *Node) URL() string { return "amqp://guest:guest@" + child.Addr(n.amqpPo
 func (n *Node) ManagementURL() string { return "http://guest:guest@" + child.Addr(n.managementPort) }
 
 // Kill ends the node with SIGKILL and returns once its port is closed. Its
-// data stays for Restart.
+// data stays for Restart, except that RabbitMQ forgets the messages of a quorum
+// queue that is less than about a second old.
 func (n *Node) Kill() {
 	if n.process == nil {
 		return
