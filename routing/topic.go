@@ -24,32 +24,35 @@ type node struct {
 // insert adds a pattern. It numbers new # nodes from *marks upwards.
 func (n *node) insert(pattern string, id int32, marks *int32) {
 	for _, word := range Words(pattern) {
-		switch word {
-		case "#":
-			if n.loops {
-				continue // #.# is #
-			}
-			if n.hash == nil {
-				n.hash = &node{loops: true, mark: *marks}
-				*marks++
-			}
-			n = n.hash
-		case "*":
-			if n.star == nil {
-				n.star = &node{}
-			}
-			n = n.star
-		default:
-			if n.words[word] == nil {
-				if n.words == nil {
-					n.words = map[string]*node{}
-				}
-				n.words[word] = &node{}
-			}
-			n = n.words[word]
-		}
+		n = n.child(word, marks)
 	}
 	n.ends = append(n.ends, id)
+}
+
+// child returns the node that follows by a word of a pattern, and adds it if need be.
+func (n *node) child(word string, marks *int32) *node {
+	switch {
+	case word == "#" && n.loops: // #.# is #
+		return n
+	case word == "#":
+		if n.hash == nil {
+			n.hash = &node{loops: true, mark: *marks}
+			*marks++
+		}
+		return n.hash
+	case word == "*":
+		if n.star == nil {
+			n.star = &node{}
+		}
+		return n.star
+	}
+	if n.words == nil {
+		n.words = map[string]*node{}
+	}
+	if n.words[word] == nil {
+		n.words[word] = &node{}
+	}
+	return n.words[word]
 }
 
 // matchTopic appends to w.matched the patterns that match key. It advances all
@@ -89,4 +92,26 @@ func (w *walk) enter(live []*node, n *node, stamp uint64) []*node {
 		live = append(live, n.hash)
 	}
 	return live
+}
+
+// Overlap reports whether some routing key matches both of two topic patterns.
+func Overlap(a, b string) bool {
+	x, y := Words(a), Words(b)
+	// After the pass for word i of x, row[j] tells whether x[i:] and y[j:] overlap.
+	row, below := make([]bool, len(y)+1), make([]bool, len(y)+1)
+	for i := len(x); i >= 0; i-- {
+		row, below = below, row
+		for j := len(y); j >= 0; j-- {
+			moreX, moreY := i < len(x), j < len(y)
+			switch {
+			case moreX && x[i] == "#" || moreY && y[j] == "#":
+				row[j] = moreX && below[j] || moreY && row[j+1]
+			case moreX && moreY:
+				row[j] = below[j+1] && (x[i] == y[j] || x[i] == "*" || y[j] == "*")
+			default:
+				row[j] = !moreX && !moreY
+			}
+		}
+	}
+	return row[0]
 }

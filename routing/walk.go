@@ -52,8 +52,8 @@ func (w *walk) newStamp() uint64 {
 }
 
 // route fills w.queues. If visit is not nil, it is told of each exchange that
-// the message passes and of the bindings matched there.
-func (w *walk) route(exchange, key string, headers map[string]any, visit func(exchange int32, matched []int32)) {
+// the message passes, while w.matched holds the bindings matched there.
+func (w *walk) route(exchange, key string, headers map[string]any, visit func(exchange int32, diverted bool)) {
 	t, stamp := w.table, w.newStamp()
 	w.pending, w.queues = w.pending[:0], w.queues[:0]
 	w.keys = append(w.keys[:0], key)
@@ -81,11 +81,12 @@ func (w *walk) route(exchange, key string, headers map[string]any, visit func(ex
 				w.queues = appendOnce(w.queues, t.targets[b], w.queueMarks, stamp)
 			}
 		}
-		if len(w.matched) == 0 && e.alternate != none && e.kind.Predictable() {
+		diverted := len(w.matched) == 0 && e.alternate != none && e.kind.Predictable()
+		if diverted {
 			w.pending = appendOnce(w.pending, e.alternate, w.exchangeMarks, stamp)
 		}
 		if visit != nil {
-			visit(w.pending[i], w.matched)
+			visit(w.pending[i], diverted)
 		}
 	}
 }

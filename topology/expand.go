@@ -25,15 +25,17 @@ func (t *Topology) expand() {
 	}
 
 	o := &Objects{}
+	t.objects, t.written = o, map[int]*Binding{}
 	for _, e := range t.Exchanges {
 		o.Exchanges = append(o.Exchanges, ExchangeObject{
 			Name: e.Name, Type: e.Type, Durable: e.Durable, AutoDelete: e.AutoDelete, Internal: e.Internal,
 			Arguments: e.Arguments, External: e.External,
 		})
-		o.addBindings(e.Name, true, e.Bindings)
+		t.addBindings(e.Name, true, e.Bindings)
 	}
 	for _, q := range t.Queues {
 		q.buffered = t.MaxDelay > 0 && q.rejectsWhenFull()
+		t.addBindings(q.Name, false, q.Bindings)
 		o.addQueue(q)
 	}
 	if t.MaxDelay > 0 {
@@ -42,11 +44,14 @@ func (t *Topology) expand() {
 	for _, p := range t.Policies {
 		o.Policies = append(o.Policies, p.PolicyObject)
 	}
-	t.objects, t.router = o, o.compile(routes)
+	t.router = o.compile(routes)
 }
 
-func (o *Objects) addBindings(destination string, toExchange bool, bindings []*Binding) {
+// addBindings adds bindings of the file, and notes which object each becomes.
+func (t *Topology) addBindings(destination string, toExchange bool, bindings []*Binding) {
+	o := t.objects
 	for _, b := range bindings {
+		t.written[len(o.Bindings)] = b
 		o.Bindings = append(o.Bindings, BindingObject{
 			Source: b.Exchange, Destination: destination, ToExchange: toExchange, Key: b.Key, Arguments: b.Arguments,
 		})
@@ -57,7 +62,6 @@ func (o *Objects) addQueue(q *Queue) {
 	o.Queues = append(o.Queues, QueueObject{
 		Name: q.Name, Type: q.Type, Durable: q.Durable, AutoDelete: q.AutoDelete, Arguments: q.Arguments, External: q.External,
 	})
-	o.addBindings(q.Name, false, q.Bindings)
 	if q.HasInlet() {
 		o.addInlet(q.Name, Purpose{RoleInlet, q.Name})
 	}

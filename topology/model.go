@@ -31,6 +31,7 @@ type Topology struct {
 	exchanges map[string]*Exchange
 	queues    map[string]*Queue
 	objects   *Objects
+	written   map[int]*Binding // the file's bindings, by their place in objects.Bindings
 	router    *routing.Table
 }
 

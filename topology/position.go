@@ -2,6 +2,7 @@ package topology
 
 import (
 	"fmt"
+	"slices"
 )
 
 // Position is a place in a file. Lines and columns count characters from 1, and
@@ -45,4 +46,9 @@ func (o *Origin) at(key string) Position {
 		}
 	}
 	return o.Position
+}
+
+// has reports whether the file gives the object a key.
+func (o *Origin) has(key string) bool {
+	return slices.ContainsFunc(o.values, func(v namedPosition) bool { return v.key == key })
 }

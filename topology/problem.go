@@ -3,6 +3,7 @@ package topology
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -42,6 +43,20 @@ func (p Problem) String() string {
 		}
 	}
 	return text + "\n      fix: " + printable.Line(p.Fix)
+}
+
+// The escapes of a GitHub Actions workflow command.
+var (
+	annotationText     = strings.NewReplacer("%", "%25", "\n", "%0A")
+	annotationProperty = strings.NewReplacer("%", "%25", ":", "%3A", ",", "%2C")
+)
+
+// Annotation renders the problem as a GitHub Actions workflow command, which
+// shows it beside its line in a pull request.
+func (p Problem) Annotation() string {
+	return fmt.Sprintf("::%s file=%s,line=%d,col=%d,title=%s::%s", p.Severity,
+		annotationProperty.Replace(printable.Line(filepath.ToSlash(filepath.Clean(p.File)))), max(p.Line, 1), max(p.Column, 1), p.Rule,
+		annotationText.Replace(printable.Line(p.Message)+"\nfix: "+printable.Line(p.Fix)))
 }
 
 // excerpt splits a line at a column, and cuts a long one down on both sides.
@@ -109,6 +124,11 @@ func (r *report) invalid(at Position, rule, message, fix string) {
 // fail records an error at one of an object's keys, unless the object silences the rule.
 func (r *report) fail(o *Origin, key, rule, message, fix string) {
 	r.flag(SeverityError, o, key, rule, message, fix)
+}
+
+// warn is fail for a risk that the file may have chosen.
+func (r *report) warn(o *Origin, key, rule, message, fix string) {
+	r.flag(SeverityWarning, o, key, rule, message, fix)
 }
 
 func (r *report) flag(severity Severity, o *Origin, key, rule, message, fix string) {

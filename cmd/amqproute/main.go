@@ -23,6 +23,8 @@ var version string
 func commands() []command {
 	return []command{
 		initCommand(),
+		checkCommand(),
+		routeCommand(),
 		graphCommand(),
 		exportCommand(),
 		applyCommand(),
@@ -31,6 +33,7 @@ func commands() []command {
 		statusCommand(),
 		deadCommand(),
 		controlCommand(),
+		schemaCommand(),
 	}
 }
 

@@ -1,0 +1,94 @@
+package topology
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// checkIgnored reports the settings that are accepted and do nothing.
+func (c *checker) checkIgnored() {
+	for _, e := range c.Exchanges {
+		for _, name := range slices.Sorted(maps.Keys(e.Arguments)) {
+			misspelt := name != argAlternate && strings.HasSuffix(fold(name), argAlternate)
+			if misspelt {
+				c.warn(&e.Origin, argumentKey(name), ruleUnknownArgument, fmt.Sprintf("RabbitMQ ignores %q", name), "write alternate: NAME instead")
+			} else if strings.HasPrefix(name, "x-") && e.Type.Predictable() {
+				c.warn(&e.Origin, argumentKey(name), ruleUnknownArgument, fmt.Sprintf("a %s exchange ignores %q", e.Type, name),
+					"remove it, or move it to a queue if it is a queue's argument")
+			}
+		}
+	}
+	for _, q := range c.Queues {
+		if q.Prefetch > 0 && q.Prefetch < q.Concurrency.Max {
+			c.warn(&q.Origin, "prefetch", ruleIgnoredSetting,
+				fmt.Sprintf("with prefetch %d, no more than %[1]d of the %d handlers can run", q.Prefetch, q.Concurrency.Max),
+				"raise or remove prefetch, or lower concurrency")
+		}
+		if !q.External {
+			c.checkIgnoredArguments(q)
+		}
+	}
+}
+
+func (c *checker) checkIgnoredArguments(q *Queue) {
+	for _, name := range slices.Sorted(maps.Keys(q.Arguments)) {
+		s, known := settings[name]
+		_, lacksPrefix := settings["x-"+fold(name)]
+		switch {
+		case slices.Contains(s.ignoredBy, q.Type):
+			c.warn(&q.Origin, argumentKey(name), ruleIgnoredSetting, fmt.Sprintf("a %s queue ignores %s", q.Type, name), "remove it")
+		case !known && (lacksPrefix || strings.HasPrefix(fold(name), "x-")):
+			c.warn(&q.Origin, argumentKey(name), ruleUnknownArgument, fmt.Sprintf("RabbitMQ stores %q and does nothing with it", name),
+				c.suggest(name, maps.Keys(settings), "remove it, or ignore this rule if a plugin reads it"))
+		}
+	}
+	if q.Arguments[argDeadStrategy] == atLeastOnce && (c.effective(q, argOverflow) != rejectPublish || c.effective(q, argDeadExchange) == nil) {
+		c.warn(&q.Origin, argumentKey(argDeadStrategy), ruleIgnoredSetting,
+			"at-least-once works only with a dead-letter exchange and overflow: reject-publish", "add what is missing, or remove the strategy")
+	}
+}
+
+// checkLoss reports the settings with which a queue can lose messages unasked.
+func (c *checker) checkLoss() {
+	for _, q := range c.Queues {
+		if q.External {
+			continue
+		}
+		c.checkDeliveryLimit(q)
+		if q.Type == Classic && q.rejectsWhenFull() {
+			key := argMaxLength
+			if q.Arguments[key] == nil {
+				key = argMaxBytes
+			}
+			c.warn(&q.Origin, argumentKey(key), ruleMessageLoss,
+				"a classic queue that is over its limit when the broker restarts drops the excess, even with reject-publish", "make it a quorum queue")
+		}
+		if q.Type == Quorum && q.DeadLetter.Mode == Auto && q.Arguments[argDeadStrategy] != atLeastOnce {
+			c.warn(&q.Origin, "overflow", ruleMessageLoss,
+				"the broker can drop a message on its way to the dead queue, because at-least-once dead-lettering is off",
+				"remove overflow and x-dead-letter-strategy, whose defaults turn it on")
+		}
+		if len(q.Retry.Delays) > 0 && (q.AutoDelete || !q.Durable || c.effective(q, argExpires) != nil) {
+			c.warn(&q.Origin, "retry", ruleMessageLoss, "this queue can vanish with its messages, and its retries then have nowhere to return to",
+				"make it durable, with no auto_delete or x-expires, or remove retry")
+		}
+	}
+}
+
+func (c *checker) checkDeliveryLimit(q *Queue) {
+	const defaultLimit, beyondReach = 20, 1_000_000
+	if q.Type != Quorum || c.effective(q, argDeadExchange) != nil {
+		return
+	}
+	limit, set := c.effective(q, argDeliveryLimit).(int64)
+	if !set && !c.broker.before(version{4, 0, 0}) {
+		limit, set = defaultLimit, true
+	}
+	if set && limit >= 0 && limit < beyondReach {
+		c.warn(&q.Origin, "dead_letter", ruleDeliveryLimit,
+			fmt.Sprintf("queue %q drops a message that is returned more than %d times, as in a crash loop, since it has no dead-letter exchange", q.Name, limit),
+			fmt.Sprintf("write dead_letter: auto, or delivery_limit: %d to keep such messages in the queue", beyondReach))
+	}
+}
