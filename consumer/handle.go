@@ -12,8 +12,7 @@ import (
 )
 
 var (
-	errExpired = errors.New("expired before it was handled")
-	errGoexit  = errors.New("the handler called runtime.Goexit")
+	errGoexit = errors.New("the handler called runtime.Goexit")
 )
 
 // process is a worker's turn with a delivery.
@@ -52,7 +51,7 @@ func (l *lane) admit(d *delivery) bool {
 	case d.parking != nil:
 		l.park(d, newMessage(d))
 	case !expires.IsZero() && time.Now().After(expires):
-		l.refuse(d, wire.ReasonExpired, errExpired)
+		l.refuse(d, wire.ReasonExpired, ErrExpired)
 	case !d.due.IsZero() && time.Now().Before(d.due):
 		l.hold(d)
 	case d.Redelivered && d.setback == 0 && nearlyDropped(d):
@@ -131,7 +130,7 @@ func (l *lane) decide(d *delivery, m *Message, err error) Outcome {
 	}
 	_, _, canPark := d.plan.parking()
 	// A stream keeps every message, so it can do without a dead queue when no retry would help.
-	if o.Action == Parked && !canPark && (!d.plan.stream() || o.Reason != wire.ReasonPermanent) {
+	if o.Action == Parked && !canPark && o.Reason != wire.ReasonExpired && (!d.plan.stream() || o.Reason != wire.ReasonPermanent) {
 		o.Action, o.Reason, o.Delay = Retried, "", pause(m.Attempt)
 	}
 	return o

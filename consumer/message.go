@@ -107,6 +107,10 @@ func JSON[T any](handle func(ctx context.Context, m *Message, value T) error) Ha
 // in attempts, after a second or at shutdown, whichever comes first.
 var Requeue error = &result{action: Requeued, err: errors.New("requeue")} //nolint:errname // a result, like fs.SkipDir
 
+// ErrExpired is the error of a message that is parked as "expired". A handler
+// that knows of an expiry of its own returns Permanent(ErrExpired).
+var ErrExpired = errors.New("expired before it was handled")
+
 // Permanent marks an error as one that no retry can cure: the message is parked now.
 func Permanent(err error) error {
 	return &result{action: Parked, err: cmp.Or(err, errors.New("permanent failure"))}
@@ -170,6 +174,8 @@ func Decide(m *Message, err error) Outcome {
 		o.Action, o.Delay = r.action, r.delay
 	}
 	switch {
+	case o.Action == Parked && errors.Is(err, ErrExpired):
+		o.Reason = wire.ReasonExpired
 	case o.Action == Parked:
 		o.Reason = wire.ReasonPermanent
 	case o.Action == Retried && m.Attempt >= m.MaxAttempts:

@@ -54,7 +54,8 @@ type Message struct {
 
 // envelope routes and checks a message. The result shares no memory with it.
 func (p *Publisher) envelope(m *Message) (e outbox.Envelope, err error) {
-	if e.Exchange, e.Key, err = p.route(m); err != nil {
+	topo := p.topology.Load()
+	if e.Exchange, e.Key, err = route(topo, m); err != nil {
 		return e, err
 	}
 	e.Publishing = amqp.Publishing{
@@ -79,7 +80,7 @@ func (p *Publisher) envelope(m *Message) (e outbox.Envelope, err error) {
 		return e, fmt.Errorf("%w: the headers take about %d bytes, and the limit is %d; move the data into the body", ErrTooLarge, size, wire.MaxHeaders)
 	}
 	if m.Delay > 0 {
-		if err := p.delay(&e, m.Delay); err != nil {
+		if err := delay(topo, &e, m.Delay); err != nil {
 			return e, err
 		}
 	}
@@ -92,7 +93,7 @@ func (p *Publisher) envelope(m *Message) (e outbox.Envelope, err error) {
 	return e, nil
 }
 
-func (p *Publisher) route(m *Message) (exchange, key string, err error) {
+func route(topo *topology.Topology, m *Message) (exchange, key string, err error) {
 	switch {
 	case m.Exchange != "" && m.Queue != "":
 		return "", "", fmt.Errorf("%w: set Exchange or Queue, not both", ErrInvalid)
@@ -100,10 +101,10 @@ func (p *Publisher) route(m *Message) (exchange, key string, err error) {
 		return m.Exchange, cmp.Or(m.Key, m.Task), nil
 	case m.Task == "" && m.Queue == "":
 		return "", "", fmt.Errorf("%w: give a task name, an exchange or a queue (the default exchange is never used)", ErrInvalid)
-	case p.topology == nil:
+	case topo == nil:
 		return "", "", fmt.Errorf("%w: the publisher has no topology, so the message must name its exchange", ErrNoRoute)
 	case m.Queue != "":
-		q, ok := p.topology.Queue(m.Queue)
+		q, ok := topo.Queue(m.Queue)
 		if !ok {
 			return "", "", fmt.Errorf("%w: the topology has no queue %q", ErrNoRoute, m.Queue)
 		}
@@ -112,7 +113,7 @@ func (p *Publisher) route(m *Message) (exchange, key string, err error) {
 		}
 		return topology.Inlet(m.Queue), cmp.Or(m.Key, m.Task, m.Queue), nil
 	}
-	exchange, key, ok := p.topology.Router().Resolve(m.Task)
+	exchange, key, ok := topo.Router().Resolve(m.Task)
 	if !ok {
 		return "", "", fmt.Errorf("%w for task %q: add one under `routes`", ErrNoRoute, m.Task)
 	}
@@ -144,12 +145,12 @@ func listOfStrings(value any) bool {
 
 // delay works out now which queues the message is for, and sends it down the
 // delay ladder to those.
-func (p *Publisher) delay(e *outbox.Envelope, d time.Duration) error {
-	if p.topology == nil {
+func delay(topo *topology.Topology, e *outbox.Envelope, d time.Duration) error {
+	if topo == nil {
 		return fmt.Errorf("%w: a delay needs a topology with `delayed_delivery`", ErrInvalid)
 	}
-	queues := p.topology.Router().AppendQueues(nil, e.Exchange, e.Key, e.Headers)
-	entry, ladder, err := p.topology.Delay(d, queues)
+	queues := topo.Router().AppendQueues(nil, e.Exchange, e.Key, e.Headers)
+	entry, ladder, err := topo.Delay(d, queues)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}

@@ -8,6 +8,8 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/tls"
+	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -45,7 +47,8 @@ type Hook func(ctx context.Context, m *Message) (done func(error))
 // Publisher is safe for concurrent use, and one is enough for a process.
 // Messages from one goroutine reach a queue in the order of their calls.
 type Publisher struct {
-	topology *topology.Topology
+	topology atomic.Pointer[topology.Topology]
+	vhost    string
 	hooks    []Hook
 	box      *outbox.Box
 	idPrefix string
@@ -70,10 +73,25 @@ func New(ctx context.Context, config Config) (*Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Publisher{
-		topology: config.Topology, hooks: slices.Clone(config.Hooks), box: box,
+	p := &Publisher{
+		vhost: dialer.Endpoints()[0].VHost, hooks: slices.Clone(config.Hooks), box: box,
 		idPrefix: rand.Text()[:16] + "-",
-	}, nil
+	}
+	p.topology.Store(config.Topology)
+	return p, nil
+}
+
+// SetTopology routes later messages by another topology, which must already be
+// applied to the broker. If it names another vhost, the old one stays.
+func (p *Publisher) SetTopology(topo *topology.Topology) error {
+	switch {
+	case topo == nil:
+		return errors.New("the topology is nil")
+	case topo.VHost != "" && topo.VHost != p.vhost:
+		return fmt.Errorf("the topology is for vhost %q, but the publisher is connected to %q", topo.VHost, p.vhost)
+	}
+	p.topology.Store(topo)
+	return nil
 }
 
 // Publish returns nil once the broker has confirmed the message and it reached

@@ -6,7 +6,7 @@ import (
 )
 
 var (
-	incidentalPrefixes = []string{"amqproute.lock.", "amqproute.beat", "amqproute.mail.", "amqproute.migrate.", "celeryev."}
+	incidentalPrefixes = []string{"amqproute.lock.", "amqproute.beat", "amqproute.mail.", "amqproute.migrate.", "amqproute.reply.", "celeryev."}
 	celeryName         = regexp.MustCompile(`^celery(ev|\.pidbox|_delayed_(\d+|delivery))$`)
 	// scratchName ends the names of the consumer's short-lived exchanges.
 	scratchName = regexp.MustCompile(`\.(crash\.([0-9a-f]{16}|all)\.\d+|requeue\.[a-z2-7]{12})$`)
