@@ -1,0 +1,264 @@
+package task
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/outbox"
+	"github.com/amqproute/amqproute/publisher"
+	"github.com/amqproute/amqproute/task/protocol"
+	"github.com/amqproute/amqproute/task/result"
+)
+
+// Everything here happens before the ack, and can be repeated after a crash.
+
+const (
+	// patience is how long a follow-up task waits for room in a full queue.
+	patience = time.Minute
+	// noteTimeout bounds the storing of a state that is not final.
+	noteTimeout = 5 * time.Second
+)
+
+func status(r *protocol.Request, state protocol.State, value protocol.Value) *protocol.Status {
+	s := &protocol.Status{State: state, Result: value, ID: r.ID, ParentID: r.ParentID, GroupID: r.GroupID}
+	if state.Done() {
+		s.Finished = time.Now()
+	}
+	return s
+}
+
+func failure(r *protocol.Request, state protocol.State, e *Exception) *protocol.Status {
+	s := status(r, state, e.Value())
+	s.Traceback = e.Traceback
+	return s
+}
+
+// settled turns the error of a task's conclusion into a result for the consumer.
+func settled(ctx context.Context, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil:
+		return consumer.Requeue
+	}
+	return Permanent(err)
+}
+
+// succeed stores a task's result and sends what follows it.
+func (w *Worker) succeed(ctx context.Context, queue string, r *protocol.Request, value protocol.Value, runtime time.Duration) error {
+	s := status(r, protocol.Success, value)
+	if err := w.record(ctx, r, s); err != nil {
+		return settled(ctx, fmt.Errorf("the task ran, but its result cannot be kept: %w", err))
+	}
+	following := r.Callbacks
+	if len(r.Chain) > 0 {
+		following = append(following[:len(following):len(following)], next(r.Chain))
+	}
+	err := w.send(ctx, r, following, value)
+	if err == nil {
+		err = w.join(ctx, r, s)
+	}
+	if err != nil {
+		return settled(ctx, fmt.Errorf("the task ran, but what follows it cannot be sent: %w", err))
+	}
+	w.observers.notify(Event{Stage: Succeeded, Request: r, Queue: queue, Result: value, Runtime: runtime})
+	return nil
+}
+
+// fail gives a task and all that depends on it a final state, and sends its error links.
+func (w *Worker) fail(ctx context.Context, queue string, r *protocol.Request, state protocol.State, e *Exception) error {
+	err := w.giveUp(ctx, r, state, e)
+	stage := Revoked
+	if state == protocol.Failure {
+		stage, err = Failed, errors.Join(err, w.alert(ctx, r, r.Errbacks, r.ID))
+	}
+	if ctx.Err() == nil {
+		w.observers.notify(Event{Stage: stage, Request: r, Queue: queue, Err: e})
+	}
+	return err
+}
+
+func (w *Worker) alert(ctx context.Context, parent *protocol.Request, errbacks protocol.Signatures, failedID string) error {
+	id, err := protocol.Marshal(failedID)
+	if err != nil {
+		return err
+	}
+	return w.send(ctx, parent, errbacks, id)
+}
+
+func (w *Worker) giveUp(ctx context.Context, r *protocol.Request, state protocol.State, e *Exception) error {
+	s := failure(r, state, e)
+	err := errors.Join(w.record(ctx, r, s), w.join(ctx, r, s))
+	for _, step := range r.Chain {
+		err = errors.Join(err, w.abandon(ctx, step, state, e))
+	}
+	return err
+}
+
+// abandon gives a final state to a step that will never be sent, so that nobody waits for it.
+func (w *Worker) abandon(ctx context.Context, s protocol.Signature, state protocol.State, e *Exception) error {
+	if !isWorkflow(&s) {
+		r, _ := s.Request(time.Now())
+		return w.giveUp(ctx, r, state, e)
+	}
+	x, err := expand(s)
+	if x.body != nil {
+		x.parts = []protocol.Signature{*x.body}
+	}
+	for _, part := range x.parts {
+		err = errors.Join(err, w.abandon(ctx, part, state, e))
+	}
+	return err
+}
+
+// join reports a finished task to its chord, if it has one. The last to do so sends the body.
+func (w *Worker) join(ctx context.Context, r *protocol.Request, s *protocol.Status) error {
+	store := w.client.store
+	switch {
+	case r.Chord == nil || r.GroupID == "":
+		return nil
+	case store == nil:
+		return errChordRedis
+	}
+	var members []protocol.Status
+	if err := w.persist(ctx, func() (err error) {
+		members, err = store.JoinChord(ctx, s, r.GroupIndex, w.client.longestWait())
+		return err
+	}); err != nil || len(members) == 0 {
+		return err
+	}
+	for _, member := range members {
+		if member.State != protocol.Success {
+			// The chord is kept, so a replay of the parked member can still complete it.
+			e := raise(ErrChord, fmt.Sprintf("Dependency %s raised %v", member.ID, member.Err()))
+			return errors.Join(w.abandon(ctx, *r.Chord, protocol.Failure, e),
+				w.alert(ctx, r, r.Chord.Options.LinkError, end(r.Chord).Options.TaskID))
+		}
+	}
+	var results protocol.Value
+	err := w.persist(ctx, func() (err error) {
+		results, err = store.ChordResults(ctx, r.GroupID, members)
+		return err
+	})
+	if err == nil {
+		err = w.send(ctx, r, protocol.Signatures{*r.Chord}, results)
+	}
+	if err != nil {
+		return err
+	}
+	return w.persist(ctx, func() error { return store.EndChord(ctx, r.GroupID) })
+}
+
+// send publishes steps with a value in front of their arguments, and waits for the broker.
+func (w *Worker) send(ctx context.Context, parent *protocol.Request, steps protocol.Signatures, value protocol.Value) error {
+	if len(steps) == 0 {
+		return nil
+	}
+	fed := make([]protocol.Signature, len(steps))
+	for i := range steps {
+		fed[i] = steps[i].Prepend([]protocol.Value{value})
+	}
+	var tasks []outgoing
+	if err := w.persist(ctx, func() (err error) {
+		tasks, err = w.client.messages(ctx, parent, fed...)
+		return err
+	}); err != nil {
+		return err
+	}
+	var backoff broker.Backoff
+	for began := time.Now(); ; {
+		err := w.client.publishBatch(ctx, tasks)
+		failed, _ := errors.AsType[*publisher.BatchError](err)
+		if !errors.Is(err, publisher.ErrRejected) || time.Since(began) > patience || !backoff.Wait(ctx) {
+			return err
+		}
+		var left []outgoing
+		for i, t := range tasks {
+			if failed.Errors[i] != nil {
+				left = append(left, t)
+			}
+		}
+		tasks = left
+	}
+}
+
+// record stores or sends a final state, and waits out an outage.
+func (w *Worker) record(ctx context.Context, r *protocol.Request, s *protocol.Status) error {
+	if !w.wanted(r) {
+		return nil
+	}
+	return w.persist(ctx, func() error { return w.deliver(ctx, r, s) })
+}
+
+// note is record for a state that is not final, and so not worth holding a task up for.
+func (w *Worker) note(ctx context.Context, r *protocol.Request, s *protocol.Status) {
+	if !w.wanted(r) {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, noteTimeout)
+	defer cancel()
+	if err := w.deliver(ctx, r, s); err != nil {
+		w.log.Warn("cannot record a task's state", "task", r.Task, "id", r.ID, "state", s.State, "error", err)
+	}
+}
+
+func (w *Worker) wanted(r *protocol.Request) bool {
+	switch {
+	case r.ID == "" || w.config.Results == ResultsDisabled:
+		return false
+	case r.IgnoreResult != nil:
+		return !*r.IgnoreResult
+	}
+	e := w.tasks[r.Task]
+	return e == nil || !e.settings.Load().IgnoreResult
+}
+
+func (w *Worker) deliver(ctx context.Context, r *protocol.Request, s *protocol.Status) error {
+	if store := w.client.store; store != nil {
+		// Celery names a reply queue whether or not it has one. Our clients do so only if they listen.
+		if err := store.Set(ctx, s); err != nil || !strings.HasPrefix(r.ReplyTo, replyPrefix) {
+			return err
+		}
+	}
+	if r.ReplyTo == "" {
+		return nil
+	}
+	body, err := s.Encode()
+	if err != nil {
+		return err
+	}
+	err = w.replies.Publish(ctx, outbox.Envelope{Key: r.ReplyTo, Publishing: amqp.Publishing{
+		Body: body, ContentType: protocol.ContentType, ContentEncoding: "utf-8", CorrelationId: r.ID, DeliveryMode: amqp.Persistent,
+	}})
+	if errors.Is(err, outbox.ErrUnroutable) { // the caller is gone
+		return nil
+	}
+	return err
+}
+
+// persist repeats f while Redis is unavailable. The task stays unacked meanwhile.
+func (w *Worker) persist(ctx context.Context, f func() error) error {
+	var backoff broker.Backoff
+	for waited := false; ; waited = true {
+		err := f()
+		if !errors.Is(err, result.ErrUnavailable) {
+			if waited && ctx.Err() == nil && w.stalled.Swap(nil) != nil {
+				w.log.Info("Redis is back")
+			}
+			return err
+		}
+		if w.stalled.Swap(new(err)) == nil {
+			w.log.Error("tasks wait for Redis", "error", err)
+		}
+		if !backoff.Wait(ctx) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,182 @@
+package result
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/task/protocol"
+)
+
+// Watch calls see with the status of each task, now and whenever it may have
+// changed, until see returns true or ctx ends. Redis pushes the changes, over
+// one connection for all watchers. Watch waits out an outage.
+func (s *Store) Watch(ctx context.Context, ids []string, see func(protocol.Status) (done bool)) error {
+	var w *watcher
+	for stale := ids; ; stale = s.watches.take(w) {
+		all, err := s.await(ctx, stale)
+		if err != nil || slices.ContainsFunc(all, see) {
+			return err
+		}
+		if w == nil { // only now, since a task that has finished needs no subscription
+			w = s.watches.add(s, ids)
+			defer s.watches.remove(w, ids)
+		}
+		select {
+		case <-w.wake:
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-s.life.Done():
+			return ErrClosed
+		}
+	}
+}
+
+// await is GetAll, repeated while Redis is unavailable.
+func (s *Store) await(ctx context.Context, ids []string) ([]protocol.Status, error) {
+	var backoff broker.Backoff
+	for {
+		all, err := s.GetAll(ctx, ids)
+		if !errors.Is(err, ErrUnavailable) {
+			return all, err
+		}
+		if !backoff.Wait(ctx) {
+			return nil, fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// watches keeps a subscription for each task that somebody waits for.
+type watches struct {
+	mu       sync.Mutex
+	pubsub   *redis.PubSub // nil until the first watcher
+	closed   bool
+	watchers map[string][]*watcher
+	changed  map[string]struct{} // tasks that gained their first watcher or lost their last
+	wake     chan struct{}
+}
+
+type watcher struct {
+	stale map[string]struct{} // under watches.mu
+	wake  chan struct{}
+}
+
+func signal(wake chan struct{}) {
+	select {
+	case wake <- struct{}{}:
+	default:
+	}
+}
+
+// add registers a watcher, for which all is stale at first.
+func (ws *watches) add(s *Store, ids []string) *watcher {
+	w := &watcher{stale: map[string]struct{}{}, wake: make(chan struct{}, 1)}
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if ws.closed {
+		return w
+	}
+	if ws.pubsub == nil {
+		ws.watchers, ws.changed, ws.wake = map[string][]*watcher{}, map[string]struct{}{}, make(chan struct{}, 1)
+		ws.pubsub = s.redis.Subscribe(s.life)
+		s.loops.Go(func() { ws.subscribe(s.life) })
+		s.loops.Go(ws.listen)
+	}
+	for _, id := range ids {
+		ws.watchers[id] = append(ws.watchers[id], w)
+		ws.changed[id], w.stale[id] = struct{}{}, struct{}{}
+	}
+	signal(ws.wake)
+	signal(w.wake)
+	return w
+}
+
+func (ws *watches) remove(w *watcher, ids []string) {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	if ws.closed {
+		return
+	}
+	for _, id := range ids {
+		if ws.watchers[id] = slices.DeleteFunc(ws.watchers[id], func(other *watcher) bool { return other == w }); len(ws.watchers[id]) == 0 {
+			delete(ws.watchers, id)
+			ws.changed[id] = struct{}{}
+		}
+	}
+	signal(ws.wake)
+}
+
+// take returns the tasks that a watcher must read again.
+func (ws *watches) take(w *watcher) []string {
+	ws.mu.Lock()
+	defer ws.mu.Unlock()
+	defer clear(w.stale)
+	return slices.Collect(maps.Keys(w.stale))
+}
+
+// subscribe brings the subscriptions in line with the watchers. The client
+// remembers them even if a call fails, and renews them when it reconnects.
+func (ws *watches) subscribe(ctx context.Context) {
+	for {
+		select {
+		case <-ws.wake:
+		case <-ctx.Done():
+			return
+		}
+		var wanted, unwanted []string
+		ws.mu.Lock()
+		for id := range ws.changed {
+			if len(ws.watchers[id]) > 0 {
+				wanted = append(wanted, statusPrefix+id)
+			} else {
+				unwanted = append(unwanted, statusPrefix+id)
+			}
+		}
+		clear(ws.changed)
+		ws.mu.Unlock()
+		if len(wanted) > 0 && ws.pubsub.Subscribe(ctx, wanted...) != nil {
+			_ = ws.pubsub.Subscribe(ctx, wanted...) // the reconnect that the failure set off came before they were noted
+		}
+		if len(unwanted) > 0 {
+			_ = ws.pubsub.Unsubscribe(ctx, unwanted...)
+		}
+	}
+}
+
+// listen wakes watchers. A confirmed subscription counts as a change, since
+// one may have been missed before it.
+func (ws *watches) listen() {
+	for event := range ws.pubsub.ChannelWithSubscriptions() {
+		var channel string
+		switch e := event.(type) {
+		case *redis.Message:
+			channel = e.Channel
+		case *redis.Subscription:
+			channel = e.Channel
+		}
+		id := strings.TrimPrefix(channel, statusPrefix)
+		ws.mu.Lock()
+		for _, w := range ws.watchers[id] {
+			w.stale[id] = struct{}{}
+			signal(w.wake)
+		}
+		ws.mu.Unlock()
+	}
+}
+
+func (ws *watches) close() {
+	ws.mu.Lock()
+	ws.closed = true
+	pubsub := ws.pubsub
+	ws.mu.Unlock()
+	if pubsub != nil {
+		_ = pubsub.Close()
+	}
+}
