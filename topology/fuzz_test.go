@@ -1,17 +1,17 @@
 package topology_test
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/fstest"
 	"unicode"
 
 	"github.com/amqproute/amqproute/topology"
 )
 
-func FuzzParse(f *testing.F) {
+func FuzzCheck(f *testing.F) {
 	seeds, _ := filepath.Glob("testdata/*/*.yaml")
 	for _, path := range append(seeds, "../examples/topology.yaml") {
 		data, err := os.ReadFile(path)
@@ -22,22 +22,25 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add([]byte("x-a: &a {ttl: 1s}\nqueues: {q: {<<: [*a, *a], [x]: y}}\n---\ndefaults: *a"))
 	f.Fuzz(func(t *testing.T, data []byte) {
+		report, err := topology.CheckFS(fstest.MapFS{"f.yaml": {Data: data}}, topology.CheckOptions{}, "f.yaml")
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, p := range report.Problems {
+			if p.File != "f.yaml" || p.Fix == "" || strings.ContainsFunc(p.String(), func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
+				t.Errorf("a problem lacks a place or a fix, or is not printable: %q", p)
+			}
+		}
 		topo, err := topology.Parse("f.yaml", data)
-		if err == nil {
-			for _, q := range topo.Objects().Queues {
-				if q.Name == "" || len(q.Name) > 255 && !strings.Contains(string(data), "ignore") {
-					t.Errorf("a queue is named %q", q.Name)
-				}
+		if err != nil {
+			if report.Errors == 0 {
+				t.Errorf("check passes a file that does not load: %v", err)
 			}
 			return
 		}
-		problems, ok := errors.AsType[*topology.Error](err)
-		if !ok || len(problems.Problems) == 0 {
-			t.Fatalf("an error without problems: %v", err)
-		}
-		for _, p := range problems.Problems {
-			if p.File != "f.yaml" || p.Fix == "" || strings.ContainsFunc(p.String(), func(r rune) bool { return unicode.IsControl(r) && r != '\n' }) {
-				t.Errorf("a problem lacks a place or a fix, or is not printable: %q", p)
+		for _, test := range topo.Tests {
+			if e, err := topo.ExplainTask(test.Task, test.Headers); err == nil && len(e.Lines()) == 0 {
+				t.Errorf("task %q has no explanation", test.Task)
 			}
 		}
 	})

@@ -1,0 +1,62 @@
+package topology_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/amqproute/amqproute/topology"
+)
+
+func policies(t *testing.T, entries string) []topology.PolicyObject {
+	t.Helper()
+	return parse(t, "policies: {"+entries+"}").Objects().Policies
+}
+
+func TestPolicyConflicts(t *testing.T) {
+	t.Parallel()
+	topo := parse(t, "queues: {q: {retry: {delays: 1m}}, plain: {dead_letter: none}}")
+	all := func(definition string) string { return "p: {pattern: '', definition: {" + definition + "}}" }
+	for _, c := range []struct{ regular, operator, want string }{
+		{all("message-ttl: 60000"), "", "q.dead message-ttl drops"},
+		{all("message-ttl: 59999"), "", "q.retry.1m message-ttl, q.dead message-ttl drops"},
+		{all("expires: 9"), "", "q.retry.1m expires drops, q.dead expires drops"},
+		{all("overflow: drop-head"), "", "q overflow drops, q.retry.1m overflow drops"},
+		{all("delivery-limit: 20"), "", "q.dead delivery-limit drops"},
+		{all("dead-letter-exchange: x"), "", ""},
+		{all("dead-letter-routing-key: k"), "", "q.retry.1m dead-letter-routing-key"},
+		{all("expires: 9, queue-mode: lazy"), "", ""},
+		{"", all("max-length: 9"), "q.dead max-length drops by operator"},
+		{all("overflow: reject-publish"), all("max-length: 9"), ""},
+		{all("message-ttl: 70000"), all("message-ttl: 80000"), "q.dead message-ttl drops"},
+		{all("expires: 9") + ", shield: {pattern: '\\.(dead|retry)', priority: 1, definition: {target-group-size: 3}}", "", ""},
+		{"a: {pattern: dead, definition: {target-group-size: 3}}, tie: {pattern: dead, definition: {expires: 9}}", "", "q.dead expires drops"},
+		{"p: {pattern: '^(?!q\\.retry)', definition: {expires: 9}}", "", "q.dead expires drops"},
+		{"p: {pattern: '^Q\\.DEAD|^x', definition: {expires: 9}}, i: {pattern: '(?i)^Q\\.R', definition: {expires: 9}}", "", "q.retry.1m expires drops"},
+		{"p: {pattern: '', apply_to: classic_queues, definition: {expires: 9}}", "", ""},
+	} {
+		conflicts, err := topo.PolicyConflicts(policies(t, c.regular), policies(t, c.operator))
+		if err != nil {
+			t.Fatal(err)
+		}
+		var got []string
+		for _, found := range conflicts {
+			got = append(got, fmt.Sprint(found.Queue, " ", found.Key, map[bool]string{true: " drops"}[found.Drops], map[bool]string{true: " by operator"}[found.Operator]))
+		}
+		equal(t, c.regular+" under "+c.operator, strings.Join(got, ", "), c.want)
+	}
+	if _, err := topo.PolicyConflicts(policies(t, "odd: {pattern: '(', definition: {expires: 9}}"), nil); err == nil {
+		t.Error("a pattern that cannot be evaluated goes unmentioned")
+	}
+}
+
+func TestPolicyGivesAnAlternateExchange(t *testing.T) {
+	t.Parallel()
+	topo := parse(t, `
+exchanges: {bare: {type: topic}, own: {type: topic, alternate: missing}}
+queues: {q: {bindings: {exchange: amq.fanout}}}
+policies: {p: {pattern: "", apply_to: exchanges, definition: {alternate-exchange: amq.fanout}}}
+`)
+	equal(t, "by policy", topo.Router().AppendQueues(nil, "bare", "k", nil), []string{"q"})
+	equal(t, "the argument wins", topo.Router().AppendQueues(nil, "own", "k", nil), nil)
+}
