@@ -15,5 +15,7 @@ func main() {
 		consumeSuite,
 		commandSuite,
 		memorySuite,
+		routeSuite,
+		checkSuite,
 	)
 }
