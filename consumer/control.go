@@ -142,8 +142,8 @@ func (c *Consumer) SetTopology(topo *topology.Topology) error {
 	if topo == nil {
 		return errors.New("the topology is nil")
 	}
-	if vhost := c.intake.Endpoints()[0].VHost; topo.VHost != "" && topo.VHost != vhost {
-		return fmt.Errorf("the topology is for vhost %q, but the consumer is connected to %q", topo.VHost, vhost)
+	if err := c.intake.CheckVHost(topo.VHost); err != nil {
+		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

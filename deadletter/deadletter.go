@@ -158,7 +158,7 @@ func (s *session) replayDelayed(ctx context.Context, box *outbox.Box, filter Fil
 		return 0, err
 	}
 	counts, err := s.drain(ctx, box, filter, func(d *amqp.Delivery) move.Step {
-		e := freshCopy(d, topology.DelayExit, ladderHistory(d))
+		e := freshCopy(d, topology.DelayExit, wire.InspectDelayed(d))
 		for name, value := range d.Headers {
 			if _, ok := wire.Destination(name); ok {
 				e.Headers[name] = value

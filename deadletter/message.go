@@ -6,7 +6,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -42,7 +41,7 @@ type Message struct {
 func newMessage(d *amqp.Delivery, queue string) *Message {
 	history := wire.Inspect(d, queue)
 	if queue == delayLadder {
-		history = ladderHistory(d)
+		history = wire.InspectDelayed(d)
 	}
 	m := &Message{
 		Queue: queue, Exchange: history.Exchange, RoutingKey: history.Key, Body: d.Body,
@@ -59,22 +58,6 @@ func newMessage(d *amqp.Delivery, queue string) *Message {
 		m.Headers[name] = value
 	}
 	return m
-}
-
-// ladderHistory explains a message that came out of the delay ladder with nowhere to go.
-func ladderHistory(d *amqp.Delivery) wire.History {
-	lastLevel, _ := d.Headers["x-last-death-queue"].(string)
-	history := wire.Inspect(d, lastLevel)
-	var queues []string
-	for name := range d.Headers {
-		if queue, ok := wire.Destination(name); ok {
-			queues = append(queues, queue)
-		}
-	}
-	slices.Sort(queues)
-	history.Reason = wire.ReasonUndeliverable
-	history.Error = "its queue was gone when its delay ended: " + cmp.Or(strings.Join(queues, ", "), "it names none")
-	return history
 }
 
 // Ref identifies the message for [Filter.Ref]. It stays the same for as long as

@@ -68,6 +68,14 @@ func DefaultName(role string) string {
 // Endpoints lists the nodes in the order given.
 func (d *Dialer) Endpoints() []Endpoint { return slices.Clone(d.endpoints) }
 
+// CheckVHost fails if a new topology names another vhost than the dialer's.
+func (d *Dialer) CheckVHost(vhost string) error {
+	if mine := d.endpoints[0].VHost; vhost != "" && vhost != mine {
+		return fmt.Errorf("the topology is for vhost %q, but the connection is to %q: changing that takes a restart", vhost, mine)
+	}
+	return nil
+}
+
 // Logger is the logger from the options, never nil.
 func (d *Dialer) Logger() *slog.Logger { return d.options.Logger }
 

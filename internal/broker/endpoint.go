@@ -68,7 +68,7 @@ func parseEndpoints(urls, vhost string) ([]Endpoint, error) {
 }
 
 func parseEndpoint(raw, vhost string) (Endpoint, error) {
-	u, err := parseURL(raw)
+	u, err := ParseURL(raw)
 	if err != nil {
 		return Endpoint{}, err
 	}
@@ -100,9 +100,9 @@ func parseEndpoint(raw, vhost string) (Endpoint, error) {
 	}, nil
 }
 
-// parseURL also refuses URLs that parse with part of the password taken for a
+// ParseURL also refuses URLs that parse with part of the password taken for a
 // port, path, query or fragment, from where it would reach an error message.
-func parseURL(raw string) (*url.URL, error) {
+func ParseURL(raw string) (*url.URL, error) {
 	u, err := url.Parse(raw)
 	if err != nil || u.Opaque != "" {
 		return nil, errMalformed
@@ -137,7 +137,7 @@ func checkParams(u *url.URL) error {
 
 // Redact returns a URL of any scheme in a form that is safe to show.
 func Redact(raw string) string {
-	u, err := parseURL(raw)
+	u, err := ParseURL(raw)
 	if err != nil {
 		return "(a URL that does not parse)"
 	}
@@ -170,13 +170,9 @@ func (e Endpoint) TLSConfig(base *tls.Config) (*tls.Config, error) {
 		config.ServerName = e.uri.ServerName
 	}
 	if e.uri.CACertFile != "" {
-		pem, err := os.ReadFile(e.uri.CACertFile)
-		if err != nil {
-			return nil, fmt.Errorf("cacertfile: %w", err)
-		}
-		config.RootCAs = x509.NewCertPool()
-		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("cacertfile %s holds no PEM certificate", e.uri.CACertFile)
+		var err error
+		if config.RootCAs, err = ReadCAs(e.uri.CACertFile); err != nil {
+			return nil, err
 		}
 	}
 	if e.uri.CertFile != "" {
@@ -187,4 +183,17 @@ func (e Endpoint) TLSConfig(base *tls.Config) (*tls.Config, error) {
 		config.Certificates = []tls.Certificate{certificate}
 	}
 	return config, nil
+}
+
+// ReadCAs reads the file that a URL's cacertfile parameter names.
+func ReadCAs(path string) (*x509.CertPool, error) {
+	pem, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cacertfile: %w", err)
+	}
+	pool := x509.NewCertPool()
+	if !pool.AppendCertsFromPEM(pem) {
+		return nil, fmt.Errorf("cacertfile %s holds no PEM certificate", path)
+	}
+	return pool, nil
 }

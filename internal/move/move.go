@@ -47,6 +47,9 @@ type Job struct {
 	Limit    int                       // visit no more than this many; 0 is no limit
 	Visit    func(*amqp.Delivery) Step // called in queue order, from one goroutine
 	Progress func(Counts)              // optional
+	// Commit, if set, runs after the last visit. If it succeeds, the messages
+	// that Visit kept are removed after all.
+	Commit func() error
 }
 
 // Counts say how far a job has come. Moved and Discarded count acked messages.
@@ -68,6 +71,7 @@ func Drain(ctx context.Context, conn *broker.Conn, box *outbox.Box, job Job) (Co
 	}
 	if !p.channel.IsClosed() {
 		p.remove(ctx, len(p.removals))
+		p.commit(ctx)
 		if err := p.putBack(); err != nil {
 			p.fail(err)
 		}

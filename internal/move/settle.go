@@ -53,6 +53,23 @@ func (p *pass) remove(ctx context.Context, n int) {
 	}
 }
 
+func (p *pass) commit(ctx context.Context) {
+	if p.Commit == nil || p.failure != nil {
+		return
+	}
+	if err := p.Commit(); err != nil {
+		p.fail(err)
+		return
+	}
+	slices.SortFunc(p.kept, func(a, b held) int { return cmp.Compare(a.tag, b.tag) })
+	visited := min(len(p.kept), p.counts.Visited-p.counts.Moved-p.counts.Discarded)
+	for _, h := range p.kept[:visited] {
+		p.removals = append(p.removals, removal{held: h})
+	}
+	p.kept = p.kept[visited:]
+	p.remove(ctx, visited)
+}
+
 func (p *pass) ack(tags []uint64) (err error) {
 	if len(tags) > 0 && len(p.kept) == 0 {
 		return p.channel.Ack(tags[len(tags)-1], true)

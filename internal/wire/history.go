@@ -1,6 +1,8 @@
 package wire
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 	"time"
 
@@ -103,6 +105,22 @@ func Inspect(d *amqp.Delivery, queue string) History {
 		break
 	}
 	return h
+}
+
+// InspectDelayed explains a message that came out of the delay ladder with nowhere to go.
+func InspectDelayed(d *amqp.Delivery) History {
+	lastLevel, _ := d.Headers["x-last-death-queue"].(string)
+	history := Inspect(d, lastLevel)
+	var queues []string
+	for name := range d.Headers {
+		if queue, ok := Destination(name); ok {
+			queues = append(queues, queue)
+		}
+	}
+	slices.Sort(queues)
+	history.Reason = ReasonUndeliverable
+	history.Error = "its queue was gone when its delay ended: " + cmp.Or(strings.Join(queues, ", "), "it names none")
+	return history
 }
 
 // Record writes the history into the headers of a Copy.

@@ -29,13 +29,6 @@ func objectsOf(topo *topology.Topology) []object {
 	return all
 }
 
-func (w *Watcher) checkVHost(topo *topology.Topology) error {
-	if vhost := w.dialer.Endpoints()[0].VHost; topo.VHost != "" && topo.VHost != vhost {
-		return fmt.Errorf("the file now names vhost %q in place of %q, which takes a restart", topo.VHost, vhost)
-	}
-	return nil
-}
-
 // checkApplied asks the broker, over AMQP alone, for the queues and exchanges
 // that the topology in force does not have.
 func (w *Watcher) checkApplied(ctx context.Context, topo *topology.Topology) error {

@@ -159,7 +159,7 @@ func (w *Watcher) load(ctx context.Context, adopt func(*topology.Topology) error
 }
 
 func (w *Watcher) offer(ctx context.Context, topo *topology.Topology, adopt func(*topology.Topology) error) {
-	if err := w.checkVHost(topo); err != nil {
+	if err := w.dialer.CheckVHost(topo.VHost); err != nil {
 		w.refuse(err)
 		return
 	}
