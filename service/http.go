@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -68,21 +69,32 @@ func verdict(check func() error) http.HandlerFunc {
 	}
 }
 
+// A candidate is a part of which only one at a time does the work.
+type candidate interface{ Leading() bool }
+
 func (s *Service) register(parts []Part, health func() error) {
+	var candidates []candidate
 	for _, part := range parts {
 		if source, ok := part.(promhook.Source); ok {
 			s.metrics.Watch(source)
 		}
+		if c, ok := part.(candidate); ok {
+			candidates = append(candidates, c)
+		}
 	}
-	s.registry.MustRegister(s.metrics, Flag("amqproute_healthy", "1 while /healthz succeeds.", func() bool { return health() == nil }))
+	if candidates != nil {
+		s.registry.MustRegister(flag("amqproute_leading", "1 while a scheduler or mailer of this process leads.",
+			func() bool { return slices.ContainsFunc(candidates, candidate.Leading) }))
+	}
+	s.registry.MustRegister(s.metrics, flag("amqproute_healthy", "1 while /healthz succeeds.", func() bool { return health() == nil }))
 	if s.watcher != nil {
-		s.registry.MustRegister(Flag("amqproute_topology_current", "0 while the topology's files are refused, and an older version is in force.",
+		s.registry.MustRegister(flag("amqproute_topology_current", "0 while the topology's files are refused, and an older version is in force.",
 			func() bool { return s.watcher.Refusal() == nil }))
 	}
 }
 
-// Flag returns a gauge that is 1 while holds reports true, and otherwise 0.
-func Flag(name, help string, holds func() bool) prometheus.Collector {
+// flag returns a gauge that is 1 while holds reports true, and otherwise 0.
+func flag(name, help string, holds func() bool) prometheus.Collector {
 	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 {
 		if holds() {
 			return 1

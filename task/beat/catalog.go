@@ -60,19 +60,21 @@ func (c *Catalog) List(ctx context.Context) ([]Entry, error) {
 	return merge(c.file, records), err
 }
 
-// Add keeps a new schedule in Redis. It first fires at its next time.
-func (c *Catalog) Add(ctx context.Context, e Entry) error { return c.put(ctx, e, false) }
+// Add keeps a new schedule in Redis, and returns it as List would. It first
+// fires at its next time.
+func (c *Catalog) Add(ctx context.Context, e Entry) (Entry, error) { return c.put(ctx, e, false) }
 
 // Replace is like Add, but takes the place of a schedule in Redis that has the
 // same name. If that one is paused, so is the new one.
-func (c *Catalog) Replace(ctx context.Context, e Entry) error { return c.put(ctx, e, true) }
+func (c *Catalog) Replace(ctx context.Context, e Entry) (Entry, error) { return c.put(ctx, e, true) }
 
-func (c *Catalog) put(ctx context.Context, e Entry, replace bool) error {
+func (c *Catalog) put(ctx context.Context, e Entry, replace bool) (Entry, error) {
 	if err := cmp.Or(e.check(), c.checkRoute(e.Task)); err != nil {
-		return fmt.Errorf("schedule %q: %w", e.Name, err)
+		return Entry{}, fmt.Errorf("schedule %q: %w", e.Name, err)
 	}
-	return c.change(ctx, e.Name, func(old record) (record, error) {
-		fresh := newRecord(e, time.Now())
+	var fresh record
+	err := c.change(ctx, e.Name, func(old record) (record, error) {
+		fresh = newRecord(e, time.Now())
 		switch {
 		case c.inFile(e.Name):
 			return old, fmt.Errorf("%w: %w", ErrExists, ErrInFile)
@@ -86,6 +88,10 @@ func (c *Catalog) put(ctx context.Context, e Entry, replace bool) error {
 		fresh.Paused = old.Paused
 		return fresh, nil
 	})
+	if err != nil {
+		return Entry{}, err
+	}
+	return fresh.entry(e.Name), nil
 }
 
 func (c *Catalog) checkRoute(task string) error {

@@ -7,15 +7,14 @@ package beat
 
 import (
 	"crypto/tls"
-	"errors"
 	"fmt"
 	"log/slog"
 	"net/url"
 	"regexp"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/task"
+	"github.com/amqproute/amqproute/task/internal/redisurl"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -25,7 +24,8 @@ type Config struct {
 	URL string
 	// Topology gives the file's schedules, and the routes of all.
 	Topology *topology.Topology
-	// Redis is a redis:// or rediss:// URL. Without it there are only the file's schedules.
+	// Redis is a value of task.Config.Results. Unless it is a Redis URL, there
+	// are only the file's schedules.
 	Redis string
 	// Group tells apart applications that share a vhost. Each group has its own
 	// leader, and its own entries in Redis.
@@ -34,6 +34,8 @@ type Config struct {
 	TLS *tls.Config
 	// Logger is slog.Default() if nil.
 	Logger *slog.Logger
+	// Fired, if set, sees each attempt to send a firing. It must not block.
+	Fired func(Firing, error)
 }
 
 var groupName = regexp.MustCompile(`^[\w-]{0,64}$`)
@@ -59,13 +61,13 @@ func (c Config) name() string {
 
 // store returns nil if there is no Redis.
 func (c Config) store(dialer *broker.Dialer) (*store, error) {
-	if c.Redis == "" {
+	if c.Redis == "" || c.Redis == task.ResultsByReply || c.Redis == task.ResultsDisabled {
 		return nil, nil
 	}
-	options, err := redis.ParseURL(c.Redis)
+	client, err := redisurl.NewClient(c.Redis)
 	if err != nil {
-		return nil, errors.New("the Redis URL does not parse")
+		return nil, err
 	}
 	vhost := url.QueryEscape(dialer.Endpoints()[0].VHost)
-	return &store{redis.NewClient(options), fmt.Sprintf("amqproute:%s:{%s}", c.name(), vhost)}, nil
+	return &store{client, fmt.Sprintf("amqproute:%s:{%s}", c.name(), vhost)}, nil
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/task/internal/redisurl"
 	"github.com/amqproute/amqproute/task/protocol"
 )
 
@@ -47,17 +47,15 @@ type Store struct {
 
 // New checks the configuration. It connects on first use, and again after an outage.
 func New(config Config) (*Store, error) {
-	options, err := redis.ParseURL(config.URL)
-	if err != nil { // its text can hold the password
-		return nil, fmt.Errorf("%s is not a Redis URL such as redis://:password@host:6379/0", broker.Redact(config.URL))
-	}
 	if config.Expiry != 0 && config.Expiry < time.Millisecond {
 		return nil, fmt.Errorf("the expiry of results is %s, and must be at least 1ms", config.Expiry)
 	}
-	// Callers retry, and know for how long.
-	options.MaxRetries, options.DialerRetries, options.ContextTimeoutEnabled = 1, 1, true
+	client, err := redisurl.NewClient(config.URL)
+	if err != nil {
+		return nil, err
+	}
 	s := &Store{
-		redis: redis.NewClient(options), address: options.Addr,
+		redis: client, address: client.Options().Addr,
 		expiry: cmp.Or(config.Expiry, DefaultExpiry), calls: make(chan call, maxBatch),
 	}
 	s.life, s.end = context.WithCancel(context.Background())

@@ -1,0 +1,102 @@
+package beat
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/amqproute/amqproute/internal/broker"
+)
+
+const (
+	redisPoll    = time.Second
+	redisTimeout = 3 * time.Second
+)
+
+// listing is the schedules at one moment. It never changes.
+type listing struct {
+	entries []Entry
+	partial bool // there is a Redis, which has not answered yet
+}
+
+// follower keeps a listing current as the file and Redis change. While Redis is
+// down, what it last held stays in force.
+type follower struct {
+	store   *store // nil without Redis
+	log     *slog.Logger
+	changed chan struct{} // one slot
+
+	revision string // belongs to whoever polls
+
+	mu      sync.Mutex
+	file    []Entry
+	records map[string]record
+	current *listing
+	failure error
+}
+
+func (f *follower) listing() *listing {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.current
+}
+
+func (f *follower) health() error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.failure
+}
+
+func (f *follower) setFile(entries []Entry) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.file = entries
+	f.publish()
+}
+
+// publish is called with mu held.
+func (f *follower) publish() {
+	f.current = &listing{entries: merge(f.file, f.records), partial: f.store != nil && f.records == nil}
+	for _, e := range f.current.entries {
+		if e.Problem != nil {
+			f.log.Error("a schedule cannot fire", "schedule", e.Name, "source", e.Source, "error", e.Problem)
+		}
+	}
+	select {
+	case f.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (f *follower) follow(ctx context.Context) {
+	for broker.Sleep(ctx, redisPoll) {
+		f.poll(ctx)
+	}
+}
+
+func (f *follower) poll(ctx context.Context) {
+	bounded, cancel := context.WithTimeout(ctx, redisTimeout)
+	defer cancel()
+	var records map[string]record
+	revision, err := f.store.revision(bounded)
+	if err == nil && (revision != f.revision || f.listing().partial) {
+		records, err = f.store.read(bounded)
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	switch {
+	case err != nil && f.failure == nil:
+		f.log.Warn("cannot read Redis; the schedules known so far keep firing", "error", err)
+	case err == nil && f.failure != nil:
+		f.log.Info("Redis answers again")
+	}
+	f.failure = err
+	if records != nil {
+		f.revision, f.records = revision, records
+		f.publish()
+	}
+}
