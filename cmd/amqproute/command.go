@@ -22,6 +22,8 @@ type command struct {
 	about    string   // the paragraphs of its help, wrapped at 78 columns
 	examples []string // whole shell lines; at least one
 	flags    []cli.Flag
+	// verbose is for services, whose log is their output: it starts at info.
+	verbose bool
 	// run does the work. Its context ends at the first SIGINT or SIGTERM.
 	run         func(context.Context, *invocation) error
 	subcommands []command
@@ -110,7 +112,11 @@ func (c command) describe(cmd *cli.Command, con *console) {
 		if problem := argumentProblem(c.args, cmd.Args().Slice()); problem != "" {
 			return usageError(cmd, problem)
 		}
-		log, err := con.newLogger(cmd.String("log-level"))
+		level := cmd.String("log-level")
+		if c.verbose && (level == "" || !cmd.IsSet("log-level")) {
+			level = "info"
+		}
+		log, err := con.newLogger(level)
 		if err != nil {
 			return usageError(cmd, err.Error())
 		}

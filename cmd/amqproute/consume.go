@@ -35,6 +35,7 @@ func consumeCommand() command {
 			durationFlag("idle", "", "stop after `DURATION` with nothing to do"),
 			countFlag("concurrency", "run `N` COMMANDs at once (default the file's, or else 1)"),
 			&cli.StringFlag{Name: "from", Usage: "read a stream from `POSITION`: first, next, an offset, an age or a time", DefaultText: "first"},
+			listenFlag(),
 		},
 		run: runConsume,
 	}
@@ -46,10 +47,11 @@ func runConsume(ctx context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	topo, err := in.optionalTopology()
+	svc, err := in.service()
 	if err != nil {
 		return err
 	}
+	topo := svc.Topology()
 	work := printer{in.console, in.IsSet("from") || isStream(topo, queue)}.handle
 	if len(args) > 0 {
 		p, err := newProgram(in.console, args)
@@ -62,7 +64,7 @@ func runConsume(ctx context.Context, in *invocation) error {
 		}
 	}
 	c, err := consumer.New(consumer.Config{
-		URL: in.url(), Topology: topo, Logger: in.log, Limit: in.Int("count"), Idle: in.duration("idle"),
+		URL: in.url(), Topology: topo, Logger: in.log, Hooks: svc.Hooks(), Limit: in.Int("count"), Idle: in.duration("idle"),
 	})
 	if err != nil {
 		return err
@@ -90,7 +92,7 @@ func runConsume(ctx context.Context, in *invocation) error {
 	if len(args) == 0 && in.outIsFile() {
 		defer in.progress(func() string { return fmt.Sprintf("%s: %s", queue, plural(int(handled.Load()), "message")) })()
 	}
-	err = c.Run(ctx)
+	err = svc.Run(ctx, c)
 	if failure := broken.Load(); failure != nil {
 		return *failure
 	}

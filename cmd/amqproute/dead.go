@@ -21,7 +21,7 @@ const previewLength = 200
 func deadCommand() command {
 	return command{
 		name:    "dead",
-		summary: "list, replay or purge parked messages",
+		summary: "list, replay or purge parked messages, or send mail about them",
 		about: "QUEUE is the queue on which the messages failed, or its dead queue. Delayed\n" +
 			"messages whose queue was deleted are under amqproute.delay.dead.",
 		examples: []string{"amqproute dead list mail", "amqproute dead replay mail --error timeout"},
@@ -52,7 +52,7 @@ func deadCommand() command {
 			examples: []string{"amqproute dead purge mail --error 'no such user' --yes"},
 			flags:    append(filterFlags(), yesFlag()),
 			run:      runDeadPurge,
-		}},
+		}, deadMailCommand()},
 	}
 }
 

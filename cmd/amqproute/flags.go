@@ -31,7 +31,7 @@ func sharedFlags() []cli.Flag {
 		&cli.BoolFlag{Name: "json", Usage: "write results, logs and errors as JSON"},
 		&cli.StringFlag{
 			Name: "log-level", Value: "warn", Sources: cli.EnvVars("AMQPROUTE_LOG_LEVEL"),
-			Usage: "log from this `LEVEL` up: debug, info, warn or error",
+			Usage: "log from this `LEVEL` up: debug, info, warn or error", DefaultText: "warn; info for services",
 		},
 	}
 }

@@ -14,6 +14,8 @@ import (
 	"runtime/debug"
 	"strings"
 	"syscall"
+
+	redislog "github.com/redis/go-redis/v9/logging"
 )
 
 // version is set at link time by release builds.
@@ -32,6 +34,8 @@ func commands() []command {
 		consumeCommand(),
 		statusCommand(),
 		deadCommand(),
+		beatCommand(),
+		scheduleCommand(),
 		controlCommand(),
 		schemaCommand(),
 	}
@@ -54,6 +58,7 @@ var errInterrupted = errors.New("interrupted")
 
 func main() {
 	con := newConsole(os.Stdin, os.Stdout, os.Stderr)
+	redislog.Disable() // it repeats the errors that it returns, outside our log's format
 	ctx, interrupt := context.WithCancelCause(context.Background())
 
 	// With SIGPIPE caught, writing to a closed pipe is an error that a command

@@ -20,10 +20,12 @@ import (
 // url is the broker's address. An empty variable counts as unset.
 func (in *invocation) url() string { return cmp.Or(in.String("url"), defaultURL) }
 
+var errNoFile = fmt.Errorf("there is no %s here: name a file with --file, or write one with 'amqproute init'", defaultFile)
+
 // topology loads the files that --file names.
 func (in *invocation) topology() (*topology.Topology, error) {
 	if in.hasNoFile() {
-		return nil, fmt.Errorf("there is no %s here: name a file with --file, or write one with 'amqproute init'", defaultFile)
+		return nil, errNoFile
 	}
 	paths, _ := in.files()
 	return topology.Load(paths...)
