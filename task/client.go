@@ -44,6 +44,9 @@ type Config struct {
 	Name string
 	// Logger reports failures and lost connections. The default is slog.Default.
 	Logger *slog.Logger
+	// Events has a client send the event task-sent, and a worker the events about
+	// its tasks from the start. A dashboard turns on those of workers by itself.
+	Events bool
 	// PublishHooks see the message of every task that is sent.
 	PublishHooks []publisher.Hook
 	// Observers see the stages of tasks, in this order.
@@ -52,6 +55,10 @@ type Config struct {
 
 func (c *Config) dialer(role string) (*broker.Dialer, error) {
 	return broker.NewDialer(broker.Options{URL: c.URL, VHost: c.Topology.VHost, TLS: c.TLS, Name: c.connectionName(role), Logger: c.Logger})
+}
+
+func (c *Config) controlConfig() control.Config {
+	return control.Config{URL: c.URL, VHost: c.Topology.VHost, TLS: c.TLS, Name: c.connectionName("control"), Logger: c.Logger}
 }
 
 func (c *Config) connectionName(role string) string {
@@ -77,12 +84,13 @@ func (c *Config) check() error {
 // Client sends tasks and reads their results. It is safe for concurrent use,
 // and one is enough for a process.
 type Client struct {
-	publisher *publisher.Publisher
-	topology  atomic.Pointer[topology.Topology]
-	observers observers
-	control   *control.Client
-	store     *result.Store // nil without Redis
-	replies   *replies      // nil unless results come by reply
+	publisher  *publisher.Publisher
+	topology   atomic.Pointer[topology.Topology]
+	observers  observers
+	control    *control.Client
+	stopEvents func()
+	store      *result.Store // nil without Redis
+	replies    *replies      // nil unless results come by reply
 }
 
 // NewClient connects, and fails if the broker or Redis cannot be reached. ctx
@@ -93,10 +101,16 @@ func NewClient(ctx context.Context, config Config) (_ *Client, err error) {
 	}
 	c := &Client{observers: config.Observers}
 	c.topology.Store(config.Topology)
-	if c.control, err = control.NewClient(control.Config{
-		URL: config.URL, VHost: config.Topology.VHost, TLS: config.TLS, Name: config.connectionName("control"), Logger: config.Logger,
-	}); err != nil {
+	if c.control, err = control.NewClient(config.controlConfig()); err != nil {
 		return nil, err
+	}
+	var loops []func(context.Context)
+	if config.Events {
+		t, err := newTelemetry(&config, processName(), nil)
+		if err != nil {
+			return nil, err
+		}
+		c.observers, loops = append(c.observers, t.observe), append(loops, t.sender.Run)
 	}
 	switch config.Results {
 	case ResultsDisabled:
@@ -116,6 +130,7 @@ func NewClient(ctx context.Context, config Config) (_ *Client, err error) {
 	if err != nil {
 		return nil, errors.Join(err, c.closeResults(ctx))
 	}
+	c.stopEvents = background(ctx, loops...)
 	return c, nil
 }
 
@@ -156,6 +171,7 @@ func (c *Client) Health() error { return c.publisher.Health() }
 // does. Results that are still awaited fail.
 func (c *Client) Close(ctx context.Context) error {
 	defer c.control.Close()
+	defer c.stopEvents()
 	return errors.Join(c.publisher.Close(ctx), c.closeResults(ctx))
 }
 

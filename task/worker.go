@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -17,6 +16,7 @@ import (
 	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/outbox"
+	"github.com/amqproute/amqproute/task/control"
 	"github.com/amqproute/amqproute/task/protocol"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -41,6 +41,9 @@ type WorkerConfig struct {
 	// ShutdownTimeout is how long running tasks get once Run's context has
 	// ended. The default is 25 seconds.
 	ShutdownTimeout time.Duration
+	// NoRemoteControl makes the worker deaf to control commands. It then learns
+	// of a revocation only from Redis.
+	NoRemoteControl bool
 	// OnFailure is called when a task has failed for good or expired, after its
 	// result is stored and before it is parked. After a crash it may be called again.
 	OnFailure func(ctx context.Context, r *protocol.Request, err error)
@@ -56,6 +59,8 @@ type Worker struct {
 	log       *slog.Logger
 	consumer  *consumer.Consumer
 	observers observers
+	telemetry *telemetry
+	control   *control.Server // nil with NoRemoteControl
 	revoked   revokedSet
 	warnHeld  sync.Once
 	stalled   atomic.Pointer[error] // why tasks wait for Redis
@@ -92,8 +97,7 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 	if config.Concurrency < 0 {
 		return nil, errors.New("WorkerConfig.Concurrency must not be negative")
 	}
-	host, _ := os.Hostname()
-	config.Node = cmp.Or(config.Node, fmt.Sprintf("go%d@%s", os.Getpid(), host))
+	config.Node = cmp.Or(config.Node, processName())
 	config.UnknownRetries = cmp.Or(config.UnknownRetries, 10)
 	config.ShutdownTimeout = cmp.Or(config.ShutdownTimeout, 25*time.Second)
 	w := &Worker{
@@ -108,6 +112,9 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 		return nil, err
 	}
 	w.consumer.Use(config.Middleware...)
+	if err := w.prepareFleet(); err != nil {
+		return nil, err
+	}
 	return w, nil
 }
 
@@ -145,6 +152,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		return err
 	}
 	defer disconnect()
+	defer w.joinFleet(ctx)()
 
 	halted, halt := context.WithCancel(context.WithoutCancel(ctx))
 	w.halted = halted
@@ -237,7 +245,7 @@ func (w *Worker) connect(ctx context.Context) (disconnect func(), err error) {
 		return nil, err
 	}
 	config := w.config.Config
-	config.Observers = w.observers
+	config.Observers, config.Events = w.observers, false // the worker sends the events of both
 	client, err := NewClient(ctx, config)
 	if err != nil {
 		return nil, err

@@ -97,6 +97,9 @@ func NewServer(config Config, name string, worker Worker) (*Server, error) {
 // reconnects for ever, and misses the commands sent in between. Call it once.
 func (s *Server) Run(ctx context.Context) { s.tether.Hold(ctx, s.serve) }
 
+// Started closes when Run is receiving commands, or has failed to for the first time.
+func (s *Server) Started() <-chan struct{} { return s.tether.Started() }
+
 // Health is nil while commands are being received, and otherwise says why not. It does not block.
 func (s *Server) Health() error { return s.tether.Health() }
 

@@ -46,10 +46,11 @@ type Sender struct {
 }
 
 // NewSender checks the configuration. It does not connect; Run does. hostname
-// is the worker's name, and load is called for each heartbeat.
+// is the worker's name, and load is called for each heartbeat. A process that
+// is no worker passes a nil load, and sends no heartbeats.
 func NewSender(config Config, hostname string, load Load) (*Sender, error) {
-	if hostname == "" || len(hostname) > maxText || load == nil {
-		return nil, fmt.Errorf("an event sender needs a load function, and a worker name of 1 to %d bytes", maxText)
+	if hostname == "" || len(hostname) > maxText {
+		return nil, fmt.Errorf("an event sender needs a name of 1 to %d bytes", maxText)
 	}
 	t, err := tether.New("event sender", config.options())
 	if err != nil {
@@ -134,6 +135,9 @@ func (s *Sender) flush(session *tether.Session, all bool) error {
 
 // report sends a worker event in a message of its own, which Python workers that listen for it need.
 func (s *Sender) report(session *tether.Session, t Type) error {
+	if s.load == nil {
+		return nil
+	}
 	vitals := Vitals{
 		Interval: heartbeatInterval, LoadAverage: loadAverage(),
 		Software: "amqproute", Version: version(), System: runtime.GOOS,

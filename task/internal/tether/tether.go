@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -28,6 +29,8 @@ type Tether struct {
 	purpose string
 	dialer  *broker.Dialer
 	trouble atomic.Pointer[error] // nil while a session is up
+	started chan struct{}
+	start   func()
 }
 
 // New checks the options without touching the network. The purpose, such as
@@ -40,7 +43,8 @@ func New(purpose string, options broker.Options) (*Tether, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tether{purpose: purpose, dialer: dialer}
+	t := &Tether{purpose: purpose, dialer: dialer, started: make(chan struct{})}
+	t.start = sync.OnceFunc(func() { close(t.started) })
 	t.trouble.Store(&errIdle)
 	return t, nil
 }
@@ -60,6 +64,7 @@ func (s *Session) Up() {
 	if before := s.tether.trouble.Swap(nil); before != &errIdle {
 		s.tether.dialer.Logger().Info(s.tether.purpose + " works again")
 	}
+	s.tether.start()
 }
 
 // Hold calls use with a new session whenever the last call has returned, until
@@ -76,6 +81,7 @@ func (t *Tether) Hold(ctx context.Context, use func(context.Context, *Session) e
 		if before := t.trouble.Swap(&err); before == nil || (*before).Error() != err.Error() {
 			t.dialer.Logger().Warn(t.purpose+" is unavailable; trying again", "error", err)
 		}
+		t.start()
 		if time.Since(began) > steady {
 			backoff = broker.Backoff{}
 		}
@@ -112,6 +118,9 @@ func (t *Tether) run(ctx context.Context, use func(context.Context, *Session) er
 	}
 	return err
 }
+
+// Started closes when the first session is up, or has failed.
+func (t *Tether) Started() <-chan struct{} { return t.started }
 
 // Health is nil while a session is up, and otherwise says why none is.
 func (t *Tether) Health() error {
