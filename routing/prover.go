@@ -54,7 +54,7 @@ func NewProver(t *Table) *Prover {
 		for _, word := range Words(pattern) {
 			known[word] = true
 			next := n.child(word, new(int32))
-			if diverts && !seen[next] && !isWildcard(word) {
+			if diverts && !seen[next] && !IsWildcard(word) {
 				seen[next], p.diverts[n] = true, append(p.diverts[n], word)
 			}
 			n = next
@@ -63,10 +63,14 @@ func NewProver(t *Table) *Prover {
 	for _, r := range t.config.Routes {
 		add(r.Task, false)
 	}
+	safe := make([]bool, len(t.exchanges))
+	for i := range t.exchanges {
+		safe[i] = t.keepsAll(&t.exchanges[i])
+	}
 	for _, e := range t.exchanges {
 		for _, id := range e.bindings {
 			if b := t.config.Bindings[id]; e.kind == Topic || e.kind == Direct {
-				add(b.Key, b.ToExchange && e.alternate != none)
+				add(b.Key, b.ToExchange && e.alternate != none && !safe[t.targets[id]])
 			}
 		}
 	}
@@ -77,7 +81,10 @@ func NewProver(t *Table) *Prover {
 	return p
 }
 
-func isWildcard(word string) bool { return word == "*" || word == "#" }
+// keepsAll reports whether an exchange plainly gives every message to a queue.
+func (t *Table) keepsAll(e *exchange) bool {
+	return e.kind == Fanout && slices.ContainsFunc(e.bindings, func(id int32) bool { return !t.config.Bindings[id].ToExchange })
+}
 
 // prefix is the beginning of a task name.
 type prefix struct {
@@ -93,16 +100,17 @@ type search struct {
 	queue []prefix
 	seen  map[string]bool
 	steps int
+	limit int // of steps
 }
 
 // Samples returns the samples of the route at a place in Config.Routes.
 func (p *Prover) Samples(route int) Samples {
 	words := Words(p.table.config.Routes[route].Task)
-	s := search{Prover: p, seen: map[string]bool{}}
+	// Half of the reserve at most, so that one route cannot starve the others.
+	s := search{Prover: p, seen: map[string]bool{}, limit: routeSteps + p.reserve/2}
 	s.push(prefix{live: withHash(nil, p.root)})
 	var samples Samples
-	allowance := routeSteps + p.reserve/2 // half, so that one route cannot starve the others
-	for ; len(s.queue) > 0 && s.steps < allowance; s.queue = s.queue[1:] {
+	for ; len(s.queue) > 0 && s.steps < s.limit; s.queue = s.queue[1:] {
 		at := s.queue[0]
 		if at.place < len(words) {
 			s.extend(at, words[at.place])
@@ -114,13 +122,13 @@ func (p *Prover) Samples(route int) Samples {
 	}
 	p.reserve = max(p.reserve-max(s.steps-routeSteps, 0), 0)
 	slices.Sort(samples.Earlier)
-	samples.Earlier, samples.Complete = slices.Compact(samples.Earlier), len(s.queue) == 0
+	samples.Earlier, samples.Complete = slices.Compact(samples.Earlier), s.steps < s.limit
 	return samples
 }
 
 // extend queues every way in which a prefix can meet the route's next word.
 func (s *search) extend(at prefix, word string) {
-	if !isWildcard(word) {
+	if !IsWildcard(word) {
 		s.push(at.then(word, 1))
 		return
 	}
@@ -132,6 +140,9 @@ func (s *search) extend(at prefix, word string) {
 	s.push(at.then(s.fresh, advance))
 	for _, n := range at.live {
 		for _, word := range s.diverts[n] {
+			if s.steps >= s.limit {
+				return
+			}
 			s.push(at.then(word, advance))
 		}
 	}

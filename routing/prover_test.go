@@ -39,7 +39,7 @@ func randomTable(r *rand.Rand) (*routing.Table, int) {
 		for range r.IntN(5) {
 			b := bind(name, "q", randomPattern(r))
 			if b.ToExchange = r.IntN(3) == 0; b.ToExchange {
-				b.Destination = names[r.IntN(len(names))]
+				b.Destination = []string{"x", "y", "z", "all"}[r.IntN(4)]
 			}
 			config.Bindings = append(config.Bindings, b)
 		}

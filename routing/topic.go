@@ -11,6 +11,9 @@ func Words(key string) []string {
 	return strings.Split(key, ".")
 }
 
+// IsWildcard reports whether a word of a topic pattern is * or #.
+func IsWildcard(word string) bool { return word == "*" || word == "#" }
+
 // node is a state in a trie of topic patterns, in which * stands for one word
 // and # for any number of them.
 type node struct {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -65,6 +66,9 @@ type checker struct {
 	*Topology
 	broker   version
 	policies *PolicySet
+	// sparse routes as the router does, but to only one of the queues that are
+	// bound alike. It tells whether a message arrives without listing a broadcast.
+	sparse   *routing.Table
 	outgoing map[string][]int // places in objects.Bindings, by source
 	// selective holds the exchanges with a binding that takes only some messages.
 	selective map[string]bool
@@ -74,7 +78,7 @@ type checker struct {
 
 func newChecker(r *report, t *Topology, broker version) *checker {
 	c := &checker{
-		report: r, Topology: t, broker: broker, policies: NewPolicySet(t.objects.Policies),
+		report: r, Topology: t, broker: broker, policies: NewPolicySet(t.objects.Policies), sparse: t.sparseTable(),
 		outgoing: t.objects.bindingsBySource(), selective: map[string]bool{}, applied: map[string]map[string]any{},
 	}
 	for _, b := range t.objects.Bindings {
@@ -83,6 +87,9 @@ func newChecker(r *report, t *Topology, broker version) *checker {
 		}
 	}
 	for _, q := range t.objects.Queues {
+		if q.Generated() {
+			continue
+		}
 		if applied := c.policies.ForQueue(q); len(applied) > 0 {
 			c.applied[q.Name] = applied[0].Definition
 		}
@@ -102,6 +109,28 @@ func (c *checker) run() {
 	c.checkVersions()
 	c.checkSchedules()
 	c.checkTests()
+}
+
+func (t *Topology) sparseTable() *routing.Table {
+	sparse := *t.objects
+	sparse.Bindings = slices.Clone(sparse.Bindings)
+	seen := map[address]bool{}
+	for i, b := range sparse.Bindings {
+		if b.ToExchange || b.Generated() {
+			continue
+		}
+		alike := address{b.Source, b.Key}
+		if t.takesAll(b) {
+			alike.key = "#"
+		} else if t.kind(b.Source) == routing.Headers {
+			continue
+		}
+		if seen[alike] {
+			sparse.Bindings[i] = BindingObject{} // which leads nowhere, and keeps the places of the others
+		}
+		seen[alike] = true
+	}
+	return sparse.compile(nil)
 }
 
 func (o *Objects) bindingsBySource() map[string][]int {

@@ -158,6 +158,10 @@ func (a *arguments) set(name string, from value, content any) {
 		from.loader.duplicate(name, from.position(), a.origin.at(argumentKey(name)))
 		return
 	}
+	if len(a.table) == maxArguments {
+		from.loader.invalid(a.origin.Position, ruleLimit, fmt.Sprintf("there are more than %d arguments and headers here", maxArguments), "use fewer")
+		return
+	}
 	if a.table == nil {
 		a.table = map[string]any{}
 	}

@@ -12,6 +12,7 @@ const (
 	maxValues     = 4_000_000 // keys and values in all files, once aliases are expanded
 	bytesPerValue = 64        // a long text counts as several values
 	maxDepth      = 32
+	maxArguments  = 1000 // of one object; a table must fit in one frame
 	maxErrors     = 1000
 	maxDelays     = 64         // in one retry schedule
 	maxTTL        = 3650 * day // the broker's own limit

@@ -212,6 +212,7 @@ func TestRefusals(t *testing.T) {
 		"nesting":        {"x-a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "more than 32 levels"},
 		"deeper nesting": {strings.Repeat("[", 20_000), "more than 32 levels"},
 		"errors":         {flood.String(), "more than 1000 errors"},
+		"arguments":      {"queues:\n q:\n  arguments:\n   " + strings.ReplaceAll(flood.String(), "\n", "\n   "), "more than 1000 arguments"},
 		"Latin-1":        {"version: 1\nvhost: caf\xe9\n", "f.yaml:2:11: error: the file is not UTF-8"},
 		"bare UTF-16":    {"v\x00h\x00", "save it as UTF-8"},
 		"code fence":     {"```yaml\nversion: 1\n```\n", "Markdown code fence"},

@@ -149,7 +149,7 @@ func wordMiss(want, got string, wildcards bool, rest miss) miss {
 		switch {
 		case edits == 0:
 			reason += ", and case matters"
-		case !wildcards && isWildcard(want):
+		case !wildcards && routing.IsWildcard(want):
 			reason += ", and a direct exchange has no wildcards"
 		case strings.ContainsAny(want, "*#"):
 			reason += ", and a wildcard must be a whole word"

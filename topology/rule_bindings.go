@@ -47,9 +47,9 @@ func (c *checker) checkHeaders(b *Binding) {
 	}
 }
 
-func isWildcard(word string) bool { return word == "*" || word == "#" }
-
-func hasWildcard(pattern string) bool { return slices.ContainsFunc(routing.Words(pattern), isWildcard) }
+func hasWildcard(pattern string) bool {
+	return slices.ContainsFunc(routing.Words(pattern), routing.IsWildcard)
+}
 
 func (c *checker) checkWildcards(o *Origin, key, pattern string) {
 	for _, word := range routing.Words(pattern) {

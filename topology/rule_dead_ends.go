@@ -42,7 +42,7 @@ func (c *checker) checkDeadEnds() {
 		}
 		for _, a := range c.deadLetterAddresses(q) {
 			if _, done := traced[a]; !done {
-				trace := c.router.Trace(a.exchange, a.key, nil)
+				trace := c.sparse.Trace(a.exchange, a.key, nil)
 				traced[a] = len(trace.Queues) == 0 && !c.undecided(trace)
 			}
 			if traced[a] {
@@ -103,7 +103,7 @@ func (c *checker) deadLetterAddresses(q *Queue) []address {
 		case routing.Topic:
 			words := routing.Words(b.Key)
 			for i, word := range words {
-				if isWildcard(word) {
+				if routing.IsWildcard(word) {
 					words[i] = "example"
 				}
 			}

@@ -40,11 +40,10 @@ func (c *checker) reportShadowed(r *Route, earlier []int) {
 }
 
 func (c *checker) checkSamples(r *Route, names []string) {
-	var caught string
-	var catchers []string
+	var caught, catcher string
 	for _, name := range names {
 		exchange, key, _ := c.router.Resolve(name)
-		trace := c.router.Trace(exchange, key, nil)
+		trace := c.sparse.Trace(exchange, key, nil)
 		switch {
 		case c.undecided(trace):
 		case len(trace.Queues) == 0:
@@ -52,7 +51,7 @@ func (c *checker) checkSamples(r *Route, names []string) {
 				fmt.Sprintf("task %q matches this route and reaches no queue", name), routeFix(r, key))
 			return
 		case caught == "" && !matchesAll(r.Task) && c.onlyCaught(trace):
-			caught, catchers = name, trace.Queues
+			caught, catcher = name, trace.Queues[0]
 		}
 		if r.FixedKey { // all the names go the same way
 			break
@@ -61,7 +60,7 @@ func (c *checker) checkSamples(r *Route, names []string) {
 	if caught != "" {
 		_, key, _ := c.router.Resolve(caught)
 		c.warn(&r.Origin, "task", ruleCatchAllOnly,
-			fmt.Sprintf("task %q matches this route and reaches only the catch-all %s", caught, quoteAll(catchers)), routeFix(r, key))
+			fmt.Sprintf("task %q matches this route and reaches only catch-all queues, such as %q", caught, catcher), routeFix(r, key))
 	}
 }
 

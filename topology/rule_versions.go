@@ -91,6 +91,9 @@ func (c *checker) checkQueueVersion(q *Queue) {
 	if q.Arguments["x-queue-version"] == int64(1) {
 		c.removed(version{4, 3, 0}, &q.Origin, argumentKey("x-queue-version"), "x-queue-version 1", "remove it")
 	}
+	if name := "x-queue-leader-locator"; q.Type == Classic && q.Arguments[name] != nil {
+		c.added(version{4, 0, 0}, &q.Origin, argumentKey(name), "refuses "+name+" on a classic queue", "remove it")
+	}
 	if q.Arguments[argDeliveryLimit] == int64(-1) {
 		c.added(version{4, 0, 0}, &q.Origin, argumentKey(argDeliveryLimit), "does not read -1 as no limit", "write a large number, such as 1000000")
 	}

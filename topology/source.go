@@ -82,8 +82,12 @@ func expandTabs(text string) string {
 // could read the whole file.
 func (l *loader) parse(s *source) (roots []value, ok bool) {
 	// The parser needs about 200 bytes a value, so a flood is refused before it.
-	if n := strings.Count(s.text, ",") + strings.Count(s.text, "\n"); n > maxValues {
-		return nil, l.spend(Position{File: s.name}, n)
+	estimate := 0
+	for _, separator := range []string{"\n", ",", "[", "{", ": ", "- ", "? "} {
+		estimate += strings.Count(s.text, separator)
+	}
+	if l.values+estimate > maxValues {
+		return nil, l.spend(Position{File: s.name}, estimate)
 	}
 	documents, err := parseYAML(s.text)
 	if err != nil {

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/urfave/cli/v3"
 
@@ -21,17 +20,13 @@ rule on one object, give that object 'ignore: [RULE]'.`,
 		flags: []cli.Flag{
 			&cli.BoolFlag{Name: "strict", Usage: "fail on warnings too"},
 			&cli.StringFlag{Name: "broker-version", Usage: "hold the file to this `VERSION` of RabbitMQ"},
-			&cli.StringFlag{Name: "format", Value: "text", Usage: "`FORMAT` of the report: text, json or github"},
+			choiceFlag("format", "the report's `FORMAT`", "text", "json", "github"),
 		},
 		run: runCheck,
 	}
 }
 
 func runCheck(_ context.Context, in *invocation) error {
-	format := in.String("format")
-	if !slices.Contains([]string{"text", "json", "github"}, format) {
-		return in.usagef("--format is text, json or github, not %q", format)
-	}
 	if in.hasNoFile() {
 		_, err := in.topology() // which says what to do
 		return err
@@ -41,7 +36,7 @@ func runCheck(_ context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	if format == "json" || in.Bool("json") {
+	if format := in.choice("format"); format == "json" || in.Bool("json") {
 		err = in.json(report)
 	} else {
 		writeReport(in, report, format == "github")

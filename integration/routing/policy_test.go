@@ -36,7 +36,7 @@ func TestPoliciesLandWhereTheBrokerPutsThem(t *testing.T) {
 		"message-ttl": 600_000, "expires": 600_000, "max-length": 5, "max-length-bytes": 1 << 20, "overflow": "drop-head",
 		"dead-letter-exchange": "x", "dead-letter-routing-key": "k", "dead-letter-strategy": "at-most-once", "delivery-limit": 5,
 		"target-group-size": 1, "max-in-memory-length": 5, "max-in-memory-bytes": 5, "consumer-timeout": 600_000,
-		"queue-mode": "lazy", "queue-version": 2, "queue-leader-locator": "balanced", "queue-master-locator": "client-local",
+		"queue-mode": "lazy", "queue-version": 2, "queue-master-locator": "client-local",
 		"max-age": "7D", "stream-max-segment-size-bytes": 1 << 20, "stream-filter-size-bytes": 32, "initial-cluster-size": 1,
 		"alternate-exchange": "x",
 	}) {
@@ -46,7 +46,7 @@ func TestPoliciesLandWhereTheBrokerPutsThem(t *testing.T) {
 		for _, q := range listQueues(t, vhost) {
 			want := ""
 			for _, p := range set.ForQueue(topology.QueueObject{Name: q.Name, Type: topology.QueueType(q.Name)}) {
-				want += p.Name
+				want = p.Name
 			}
 			if q.Policy != want {
 				t.Errorf("with %s, the %s queue has policy %q, and the model says %q", key, q.Name, q.Policy, want)

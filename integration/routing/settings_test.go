@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"testing"
+	"testing/fstest"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/amqproute/amqproute/topology"
 )
 
-// The loader must refuse a queue argument exactly when the broker would.
+// Check must refuse a queue argument exactly when the broker would.
 func TestRefusedSettingsAreTheBrokers(t *testing.T) {
 	t.Parallel()
 	settings := []struct {
@@ -37,16 +38,17 @@ func TestRefusedSettingsAreTheBrokers(t *testing.T) {
 		t.Run(queueType, func(t *testing.T) {
 			t.Parallel()
 			conn := dial(t, brokertest.New(t, nil))
+			options := topology.CheckOptions{BrokerVersion: fmt.Sprint(conn.Properties["version"])}
 			for i, s := range settings {
 				arguments := object{"x-queue-type": queueType, s.name: s.value}
 				file := must(json.Marshal(object{"queues": object{"q": object{"type": queueType, "dead_letter": "none", "arguments": arguments}}}))(t)
-				_, ours := topology.Parse("q.json", file)
+				report := must(topology.CheckFS(fstest.MapFS{"q.json": {Data: file}}, options, "q.json"))(t)
 				_, theirs := channel(t, conn).QueueDeclare(fmt.Sprint("q", i), true, false, false, false, arguments)
 				if e, ok := errors.AsType[*amqp.Error](theirs); theirs != nil && (!ok || e.Code != amqp.PreconditionFailed) {
 					t.Fatalf("%s = %v: %v", s.name, s.value, theirs)
 				}
-				if (ours == nil) != (theirs == nil) {
-					t.Errorf("%s = %v: the broker says %v, and the loader %.100v", s.name, s.value, theirs, ours)
+				if (report.Errors == 0) != (theirs == nil) {
+					t.Errorf("%s = %v: the broker says %v, and check %v", s.name, s.value, theirs, report.Problems)
 				}
 			}
 		})
