@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/amqproute/amqproute/topology/reconcile"
@@ -11,6 +12,8 @@ var actionSigns = map[reconcile.Action]string{
 	reconcile.Update:  "~",
 	reconcile.Migrate: "!",
 	reconcile.Missing: "?",
+	reconcile.Remove:  "-",
+	reconcile.Keep:    "=",
 }
 
 // writeChanges lists changes, one a line. The helper exchanges and bindings of
@@ -42,8 +45,21 @@ func (c *console) writeChange(change reconcile.Change) {
 	if change.Type != "" && change.Action == reconcile.Create {
 		line += " (" + change.Type + ")"
 	}
+	if change.Messages != nil {
+		line += " (" + plural(*change.Messages, "message") + ")"
+	}
+	if change.Action == reconcile.Keep {
+		c.linef("%s, kept: %s", line, change.Note)
+		return
+	}
+	if change.Needs != "" && change.Refusal == "" {
+		line += ", needs " + string(change.Needs)
+	}
 	c.linef("%s", line)
 	for _, difference := range change.Differences {
 		c.linef("    %s", difference)
+	}
+	if remark := cmp.Or(change.Refusal, change.Note); remark != "" {
+		c.linef("    %s", remark)
 	}
 }

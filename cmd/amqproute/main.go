@@ -29,6 +29,7 @@ func commands() []command {
 		routeCommand(),
 		graphCommand(),
 		exportCommand(),
+		planCommand(),
 		applyCommand(),
 		publishCommand(),
 		consumeCommand(),

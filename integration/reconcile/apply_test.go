@@ -100,7 +100,7 @@ func TestExternalObjectsMustExistAndAreLeftAlone(t *testing.T) {
 	const text = `
 exchanges: {theirs: {type: topic, external: true}}
 queues: {legacy: {external: true, retry: {delays: [1s]}, bindings: [{exchange: theirs, keys: [a]}]}}`
-	s.refuse(text, reconcile.ApplyOptions{}, "exchange theirs is external", "queue legacy is external")
+	s.refuse(text, reconcile.ApplyOptions{}, "exchange theirs: it is external", "queue legacy: it is external")
 
 	ch := s.channel()
 	require.NoError(t, ch.ExchangeDeclare("theirs", "topic", false, false, false, false, nil))

@@ -6,10 +6,12 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"flag"
 	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -22,6 +24,14 @@ import (
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
+
+// These tests spend their time waiting for the broker's counts, so many can run at once.
+func TestMain(m *testing.M) {
+	if err := flag.Set("test.parallel", "24"); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
 
 // A site is a vhost with the means to change it and look at it from outside.
 type site struct {
@@ -99,6 +109,10 @@ func (s *site) live() topology.Objects {
 	s.t.Helper()
 	live, err := s.reconciler("").Read(s.t.Context())
 	require.NoError(s.t, err)
+	// A consumer's marks come and go as it runs.
+	live.Objects.Exchanges = slices.DeleteFunc(live.Objects.Exchanges, func(e topology.ExchangeObject) bool {
+		return strings.Contains(e.Name, ".crash.") && e.Internal
+	})
 	return live.Objects
 }
 
@@ -195,4 +209,41 @@ func (s *site) awaitReady(queue string, n int) {
 		require.NoError(s.t, err)
 		return q.Messages == n
 	})
+}
+
+// declare makes a durable queue as another program would, bound to amq.topic by the keys.
+func (s *site) declare(queue string, arguments amqp.Table, keys ...string) {
+	s.t.Helper()
+	ch := s.channel()
+	_, err := ch.QueueDeclare(queue, true, false, false, false, arguments)
+	require.NoError(s.t, err)
+	for _, key := range keys {
+		require.NoError(s.t, ch.QueueBind(queue, key, "amq.topic", false, nil))
+	}
+}
+
+// names lists the vhost's objects as in "queue q", "exchange x", "policy p" and "x -> q key".
+func (s *site) names() []string {
+	s.t.Helper()
+	var names []string
+	live := s.live()
+	for _, e := range live.Exchanges {
+		names = append(names, "exchange "+e.Name)
+	}
+	for _, q := range live.Queues {
+		names = append(names, "queue "+q.Name)
+	}
+	for _, b := range live.Bindings {
+		names = append(names, strings.TrimSpace(b.Source+" -> "+b.Destination+" "+b.Key))
+	}
+	for _, p := range live.Policies {
+		names = append(names, "policy "+p.Name)
+	}
+	return names
+}
+
+// requireTidy requires that no migration has left anything behind.
+func (s *site) requireTidy() {
+	s.t.Helper()
+	require.Empty(s.t, slices.DeleteFunc(s.names(), func(name string) bool { return !strings.Contains(name, "amqproute.migrate.") }))
 }

@@ -9,10 +9,11 @@ const withTotals = withoutStats + "&enable_queue_totals=true"
 // to five seconds old for a quorum queue, and absent for a stream.
 type Totals struct {
 	Queue
-	// Messages also counts those that wait to be dead-lettered.
-	Messages int `json:"messages"`
-	Ready    int `json:"messages_ready"`
-	Unacked  int `json:"messages_unacknowledged"`
+	// Messages also counts those that wait to be dead-lettered. It is nil if the
+	// queue gave no counts, as when its node is down.
+	Messages *int `json:"messages"`
+	Ready    int  `json:"messages_ready"`
+	Unacked  int  `json:"messages_unacknowledged"`
 }
 
 // Totals lists a vhost's queues with the freshest counts that the API has.
@@ -25,9 +26,15 @@ func (c *Client) Totals(ctx context.Context, vhost string) ([]Totals, error) {
 type Stats struct {
 	Name      string `json:"name"`
 	Consumers int    `json:"consumers"`
+	// Bytes is the size of the messages' bodies.
+	Bytes    int64 `json:"message_bytes"`
+	Counters struct {
+		// Published counts every message that was ever published to the queue.
+		Published int64 `json:"publish"`
+	} `json:"message_stats"`
 }
 
 // Stats lists the statistics of a vhost's queues.
 func (c *Client) Stats(ctx context.Context, vhost string) ([]Stats, error) {
-	return get[[]Stats](ctx, c, path("queues", vhost)+"?columns=name,consumers")
+	return get[[]Stats](ctx, c, path("queues", vhost)+"?columns=name,consumers,message_bytes,message_stats.publish")
 }

@@ -74,3 +74,28 @@ func (c *Client) OperatorPolicies(ctx context.Context, vhost string) ([]Policy, 
 func (c *Client) PutPolicy(ctx context.Context, vhost string, policy Policy) error {
 	return put(ctx, c, path("policies", vhost, policy.Name), policy)
 }
+
+// DeletePolicy removes a policy. It needs the policymaker tag.
+func (c *Client) DeletePolicy(ctx context.Context, vhost, name string) error {
+	return c.remove(ctx, path("policies", vhost, name))
+}
+
+// Queue returns one queue, or an error that matches ErrNotFound.
+func (c *Client) Queue(ctx context.Context, vhost, name string) (Queue, error) {
+	return get[Queue](ctx, c, path("queues", vhost, name)+withoutStats)
+}
+
+// QueueBindings lists the bindings to one queue, the default exchange's included.
+func (c *Client) QueueBindings(ctx context.Context, vhost, name string) ([]Binding, error) {
+	return get[[]Binding](ctx, c, path("queues", vhost, name, "bindings"))
+}
+
+// DeleteBinding removes a binding that the API listed. Unlike an AMQP unbind, it
+// finds one whose arguments were sent as integers of any width.
+func (c *Client) DeleteBinding(ctx context.Context, vhost string, b Binding) error {
+	kind := "q"
+	if b.DestinationType == "exchange" {
+		kind = "e"
+	}
+	return c.remove(ctx, path("bindings", vhost, "e", b.Source, kind, b.Destination, b.PropertiesKey))
+}

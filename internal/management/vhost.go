@@ -1,6 +1,10 @@
 package management
 
-import "context"
+import (
+	"context"
+	"errors"
+	"net/http"
+)
 
 // CreateVHost makes a vhost and gives user every permission in it. It needs the
 // administrator tag. A vhost that exists keeps its contents.
@@ -24,4 +28,14 @@ func (c *Client) ClusterName(ctx context.Context) (string, error) {
 		Name string `json:"name"`
 	}](ctx, c, path("cluster-name"))
 	return cluster.Name, err
+}
+
+// Alarmed reports whether any node has a memory or disk alarm, under which the
+// broker stops reading from publishers.
+func (c *Client) Alarmed(ctx context.Context) (bool, error) {
+	_, err := c.do(ctx, http.MethodGet, path("health", "checks", "alarms"), nil)
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Status == http.StatusServiceUnavailable {
+		return true, nil
+	}
+	return false, err
 }

@@ -1,140 +1,297 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
-	"github.com/amqproute/amqproute/internal/management"
-)
-
-var (
-	// ErrRefused means that Apply changed nothing, because it could not have
-	// finished, or not safely. The error's text says why.
-	ErrRefused = errors.New("nothing was changed")
-	// ErrMismatch means that the broker, read back, does not match the topology.
-	ErrMismatch = errors.New("the broker does not match the topology after the changes")
+	"github.com/amqproute/amqproute/internal/lock"
 )
 
 // maxListed is how many objects one error names.
 const maxListed = 20
 
-// ApplyOptions adjust one run. The zero value only adds, and deletes nothing.
-type ApplyOptions struct {
-	// Progress, if set, is called after each change, from several goroutines at once.
-	Progress func(Change)
+// run is one call of Apply.
+type run struct {
+	Reconciler // a copy, which reads on conn too
+	opts       ApplyOptions
+	conn       *broker.Conn // it holds the lock
+
+	mu   sync.Mutex
+	done []Change
 }
 
-// Apply makes the broker match the topology, and returns the changes it made.
-// It succeeds only if it then reads a matching vhost back. After a failure it
-// is safe to run again.
+// Apply makes the broker match the topology, and succeeds only if it then reads
+// a matching vhost back. If a change needs an option that is not set, or cannot
+// be safe, it returns ErrRefused before it changes anything. Runs on one vhost
+// take turns, and a run that fails or is killed is finished by the next.
+//
+// The plan, which is never nil, has the changes that were made, also after an error.
 func (r *Reconciler) Apply(ctx context.Context, opts ApplyOptions) (*Plan, error) {
-	plan, err := r.Plan(ctx)
-	if err != nil || !plan.Drifted() {
-		return plan, err
+	opts.DrainTimeout = cmp.Or(opts.DrainTimeout, DefaultDrainTimeout)
+	a := &run{Reconciler: *r, opts: opts}
+	left, err := a.apply(ctx)
+	if a.conn != nil {
+		a.conn.Close()
+		a.kept.close() // reading connects again if that one was lost
 	}
-	if err := obstacles(plan); err != nil {
+	result := &Plan{VHost: r.vhost, Changes: append([]Change{}, a.done...)}
+	slices.SortStableFunc(result.Changes, inPlanOrder)
+	if left != nil {
+		result.Extra, result.Hazards, result.Warnings = left.Extra, left.Hazards, left.Warnings
+	}
+	if err != nil && ctx.Err() != nil && !errors.Is(err, ctx.Err()) {
+		err = fmt.Errorf("%w: %w", ctx.Err(), err)
+	}
+	return result, err
+}
+
+// inPlanOrder sorts changes, which are made concurrently, by kind and name.
+func inPlanOrder(a, b Change) int {
+	kinds := []Kind{VHost, Exchange, Queue, Binding, Policy}
+	if order := cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), cmp.Compare(a.Name, b.Name)); order != 0 || a.Kind != Binding {
+		return order
+	}
+	return cmp.Or(cmp.Compare(a.Binding.Source, b.Binding.Source), cmp.Compare(a.Binding.Key, b.Binding.Key))
+}
+
+// apply returns the plan that is left at the end, if it gets that far.
+func (r *run) apply(ctx context.Context) (*Plan, error) {
+	if r.topo == nil {
+		return nil, errNoTopology
+	}
+	if r.opts.AMQPOnly {
+		return r.applyBlind(ctx)
+	}
+	if err := r.awaitBroker(ctx); err != nil {
 		return nil, err
 	}
-	if plan.Changes[0].Kind == VHost {
-		if err := r.api.CreateVHost(ctx, r.vhost, r.dialer.Endpoints()[0].User); err != nil {
-			return nil, fmt.Errorf("create vhost %q, which needs the administrator tag: %w", r.vhost, err)
+	live, err := r.Read(ctx)
+	if err != nil {
+		return nil, err
+	}
+	d := compare(r.topo, live)
+	if idle := len(r.work(d.plan)) == 0; idle || live.Missing {
+		if err := r.obstacles(d); err != nil || idle {
+			return d.plan, err
+		}
+		if err := r.createVHost(ctx, d.plan.Changes[0]); err != nil {
+			return nil, err
 		}
 	}
-	conn, err := r.dialer.Dial(ctx)
-	if err != nil {
+	if err := r.takeTurn(ctx); err != nil {
 		return nil, err
 	}
-	defer conn.Close()
-	if err := r.create(ctx, conn, plan.Changes, opts.Progress); err != nil {
+	defer r.conn.AbortOn(ctx)()
+	if d, err = r.compareAgain(ctx); err != nil {
 		return nil, err
 	}
+	if err := r.checkAhead(ctx, d); err != nil {
+		return nil, err
+	}
+	return r.carryOut(ctx, d)
+}
+
+// work returns the changes that this run is to make or to refuse.
+func (r *run) work(plan *Plan) []Change {
+	return append(filter(plan.Extra, func(c Change) bool { return c.Action == Remove && r.opts.Prune }), plan.Changes...)
+}
+
+func (r *run) compareAgain(ctx context.Context) (*comparison, error) {
 	live, err := r.read(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("read the broker back: %w", err)
+		return nil, err
 	}
-	if left := Diff(r.topo, live); left.Drifted() {
-		return nil, fmt.Errorf("%w; still to do:%s", ErrMismatch, list(left.Changes))
+	return compare(r.topo, live), nil
+}
+
+func (r *run) createVHost(ctx context.Context, c Change) error {
+	var backoff broker.Backoff
+	for try := 1; ; try++ {
+		err := r.api.CreateVHost(ctx, r.vhost, r.dialer.Endpoints()[0].User)
+		if errors.Is(err, ErrDenied) {
+			return r.finish(c, fmt.Errorf("that needs the administrator tag: %w", err))
+		}
+		// The broker may fail one of two requests that create a vhost at once.
+		if err == nil || try == maxTries || !backoff.Wait(ctx) {
+			return r.finish(c, err)
+		}
 	}
-	return plan, nil
+}
+
+// takeTurn connects and takes the vhost's lock. A run that only adds may go
+// without it if the user may not declare it, since adding twice does no harm.
+func (r *run) takeTurn(ctx context.Context) (err error) {
+	if r.conn, err = r.dialer.Dial(ctx); err != nil {
+		return err
+	}
+	r.kept = &keptConn{conn: r.conn}
+	err = lock.Wait(ctx, r.conn, "apply", func() { r.log.Warn("waiting for another apply to finish", "vhost", r.vhost) })
+	if !broker.HasCode(err, amqp.AccessRefused) {
+		return err
+	}
+	if r.opts.Migrate || r.opts.allows(FlagPruneBindings) {
+		return fmt.Errorf("%w: to migrate or prune, the user needs permission for names that start with \"amqproute.\": %w", ErrRefused, err)
+	}
+	return nil
+}
+
+// checkAhead makes every check that can be made before the first change.
+func (r *run) checkAhead(ctx context.Context, d *comparison) error {
+	if err := r.weighMigrations(ctx, d); err != nil {
+		return err
+	}
+	if err := r.obstacles(d); err != nil {
+		return err
+	}
+	migrates := len(d.plan.Migrations()) > 0
+	if migrates && r.opts.Confirm != nil {
+		if err := r.opts.Confirm(d.plan); err != nil {
+			return err
+		}
+	}
+	if migrates || r.opts.Prune && len(d.plan.removals(Queue)) > 0 {
+		if err := r.checkAlarms(ctx); err != nil {
+			return fmt.Errorf("%w: %w", ErrRefused, err)
+		}
+	}
+	return r.checkPaused(ctx, d)
 }
 
 // obstacles says why a plan cannot be carried out, if it cannot.
-func obstacles(plan *Plan) error {
-	var reasons []string
-	for _, c := range plan.Changes {
-		switch c.Action {
-		case Missing:
-			reasons = append(reasons, c.Object()+" is external and does not exist: have its owner declare it first")
-		case Migrate:
-			reasons = append(reasons, c.String()+": the broker cannot change that in place")
+func (r *run) obstacles(d *comparison) error {
+	reasons := d.plan.Hazards
+	if removed := d.plan.removals(Policy); r.opts.Prune && len(removed) > 0 {
+		reasons, _ = d.futurePolicies(removed).conflicts(r.topo)
+	}
+	for _, c := range d.plan.Changes {
+		if c.Refusal != "" {
+			reasons = append(reasons, c.Object()+": "+c.Refusal)
+		} else if !r.opts.allows(c.Needs) {
+			reasons = append(reasons, fmt.Sprintf("%s is needed to %s", c.Needs, c))
 		}
 	}
-	if reasons == nil {
+	return refusal(reasons)
+}
+
+func refusal(reasons []string) error {
+	if len(reasons) == 0 {
 		return nil
 	}
 	return fmt.Errorf("%w:%s", ErrRefused, list(reasons))
 }
 
-// list puts each item on an indented line of its own.
-func list[T string | Change](items []T) string {
-	var b strings.Builder
-	for _, item := range items[:min(len(items), maxListed)] {
-		fmt.Fprintf(&b, "\n  %s", item)
+// carryOut adds, then migrates, then removes, so that every message has its new
+// path before the old one goes.
+func (r *run) carryOut(ctx context.Context, d *comparison) (*Plan, error) {
+	if len(d.plan.Hazards) > 0 { // they pass only if the policies at fault are to be pruned
+		if err := r.removePolicies(ctx, d); err != nil {
+			return nil, err
+		}
 	}
-	if len(items) > maxListed {
-		fmt.Fprintf(&b, "\n  and %d more", len(items)-maxListed)
+	if err := r.create(ctx, additions(d.plan)); err != nil {
+		return nil, err
 	}
-	return b.String()
+	if err := r.migrate(ctx, d); err != nil {
+		return nil, err
+	}
+	d, err := r.readBack(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var busy []Change
+	if r.opts.allows(FlagPruneBindings) && len(r.work(d.plan)) > 0 {
+		pruned := d.plan
+		if busy, err = r.prune(ctx, d); err != nil {
+			return nil, err
+		}
+		if d, err = r.readBack(ctx); err != nil {
+			return nil, err
+		}
+		if r.opts.Prune {
+			d.plan.Extra = filter(pruned.Extra, func(c Change) bool { return c.Action == Keep })
+		}
+	}
+	return d.plan, verdict(d.plan, busy)
 }
 
-// stages order the work so that no message reaches a queue before the queue's
-// policy and its way to the dead queue are there.
-var stages = []func(Change) bool{
-	func(c Change) bool { return c.Kind == Policy },
-	func(c Change) bool { return c.Kind == Exchange || c.Kind == Queue },
-	func(c Change) bool { return c.Kind == Binding && c.Generated },
-	func(c Change) bool { return c.Kind == Binding && !c.Generated },
-}
-
-// create declares the changes' objects, each stage concurrently.
-func (r *Reconciler) create(ctx context.Context, conn *broker.Conn, changes []Change, progress func(Change)) error {
-	for _, inStage := range stages {
-		err := each(ctx, conn, filter(changes, inStage), func(ch *channel, c Change) error {
-			if err := r.declare(ctx, ch, c); err != nil {
-				return fmt.Errorf("%s %s: %w", c.Action, c.Object(), err)
-			}
-			if progress != nil {
-				progress(c)
-			}
-			return nil
-		})
-		if err != nil {
+func (r *run) migrate(ctx context.Context, d *comparison) error {
+	var queues []Change
+	for _, c := range d.plan.Migrations() {
+		if c.Kind == Queue {
+			queues = append(queues, c)
+		} else if err := r.finish(c, r.migrateExchange(ctx, c)); err != nil {
 			return err
 		}
+	}
+	return r.migrateQueues(ctx, d, queues)
+}
+
+// readBack compares again, after adding what is then missing: the new bindings
+// of a migrated object, or an auto-delete exchange that lost its last binding.
+func (r *run) readBack(ctx context.Context) (*comparison, error) {
+	d, err := r.compareAgain(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("read the broker back: %w", err)
+	}
+	missing := filter(additions(d.plan), func(c Change) bool { return c.Action == Create })
+	if len(missing) == 0 {
+		return d, nil
+	}
+	if err := r.create(ctx, missing); err != nil {
+		return nil, err
+	}
+	return r.compareAgain(ctx)
+}
+
+func verdict(left *Plan, busy []Change) error {
+	var problems []string
+	for _, c := range left.Changes {
+		problems = append(problems, "yet to "+c.String())
+	}
+	if problems = append(problems, left.Hazards...); len(problems) > 0 {
+		return fmt.Errorf("%w:%s", ErrMismatch, list(problems))
+	}
+	for _, c := range busy {
+		problems = append(problems, c.Object()+": "+c.Note)
+	}
+	if len(problems) > 0 {
+		return fmt.Errorf("%w:%s", ErrInUse, list(problems))
 	}
 	return nil
 }
 
-func (r *Reconciler) declare(ctx context.Context, ch *channel, c Change) error {
-	switch c.Kind {
-	case Exchange:
-		return ch.declareExchange(c.exchange)
-	case Queue:
-		return ch.declareQueue(c.queue)
-	case Binding:
-		return ch.bind(c.binding)
+// finish records a change as made, or adds to its error what was being done.
+func (r *run) finish(c Change, err error) error {
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", c.Action, c.Object(), err)
 	}
-	p := c.policy
-	return r.api.PutPolicy(ctx, r.vhost, management.Policy{
-		Name: p.Name, Pattern: p.Pattern, ApplyTo: p.ApplyTo, Priority: p.Priority, Definition: p.Definition,
-	})
+	c.Needs, c.Note = "", ""
+	r.mu.Lock()
+	r.done = append(r.done, c)
+	r.mu.Unlock()
+	r.report(c, StepDone)
+	return nil
 }
 
-// filter returns a new slice of the items that keep accepts.
-func filter[T any](items []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
+func (r *run) report(c Change, step Step) {
+	if r.opts.Progress != nil {
+		r.opts.Progress(c, step)
+	}
+}
+
+// list puts each item on an indented line of its own.
+func list(items []string) string {
+	text := "\n  " + strings.Join(items[:min(len(items), maxListed)], "\n  ")
+	if len(items) > maxListed {
+		text += fmt.Sprintf("\n  and %d more", len(items)-maxListed)
+	}
+	return text
 }

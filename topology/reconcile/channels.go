@@ -95,6 +95,20 @@ func (c *channel) bind(b *topology.BindingObject) error {
 	})
 }
 
+func (c *channel) deleteExchange(name string) error {
+	return c.call(func(ch *amqp.Channel) error { return ch.ExchangeDelete(name, false, false) })
+}
+
+// deleteQueue deletes a queue that the caller has found empty. A classic queue
+// checks again for ready messages. A quorum queue cannot: asking it to would
+// close the connection.
+func (c *channel) deleteQueue(q *topology.QueueObject) error {
+	return c.call(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDelete(q.Name, false, q.Type == topology.Classic, false)
+		return err
+	})
+}
+
 // inspect returns a queue's ready messages and consumers as of now.
 func (c *channel) inspect(name string) (queue amqp.Queue, err error) {
 	err = c.call(func(ch *amqp.Channel) error {

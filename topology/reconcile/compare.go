@@ -10,7 +10,20 @@ import (
 	"github.com/amqproute/amqproute/topology"
 )
 
-const argQueueType = "x-queue-type"
+// The broker's names for the arguments that this package looks at.
+const (
+	argQueueType     = "x-queue-type"
+	argAlternate     = "alternate-exchange"
+	argTTL           = "x-message-ttl"
+	argMaxLength     = "x-max-length"
+	argMaxBytes      = "x-max-length-bytes"
+	argOverflow      = "x-overflow"
+	argSingleActive  = "x-single-active-consumer"
+	argDeliveryLimit = "x-delivery-limit"
+	argDeadExchange  = "x-dead-letter-exchange"
+	argDeadKey       = "x-dead-letter-routing-key"
+	argDeadStrategy  = "x-dead-letter-strategy"
+)
 
 // differences collects the settings in which two objects disagree.
 type differences []Difference
@@ -38,7 +51,7 @@ func (d *differences) compareTables(live, wanted map[string]any) {
 	}
 }
 
-func compareExchanges(live, wanted *topology.ExchangeObject) differences {
+func exchangeDifferences(live, wanted *topology.ExchangeObject) differences {
 	var d differences
 	d.compare("type", string(live.Type), string(wanted.Type))
 	d.compareFlag("durable", live.Durable, wanted.Durable)
@@ -48,7 +61,7 @@ func compareExchanges(live, wanted *topology.ExchangeObject) differences {
 	return d
 }
 
-func compareQueues(live, wanted *topology.QueueObject) differences {
+func queueDifferences(live, wanted *topology.QueueObject) differences {
 	var d differences
 	d.compare("type", string(live.Type), string(wanted.Type))
 	d.compareFlag("durable", live.Durable, wanted.Durable)
@@ -57,7 +70,7 @@ func compareQueues(live, wanted *topology.QueueObject) differences {
 	return d
 }
 
-func comparePolicies(live, wanted *topology.PolicyObject) differences {
+func policyDifferences(live, wanted *topology.PolicyObject) differences {
 	var d differences
 	d.compare("pattern", spell(live.Pattern), spell(wanted.Pattern))
 	d.compare("apply_to", live.ApplyTo, wanted.ApplyTo)

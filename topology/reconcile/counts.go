@@ -3,9 +3,20 @@ package reconcile
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
+)
+
+const (
+	// routingPause lets a message arrive that was routed just before an unbind.
+	routingPause = 300 * time.Millisecond
+	// countLag is how long after its last arrival a quorum queue's counts are sure
+	// to include it. The queue reports them every five seconds.
+	countLag = 11 * time.Second
+	// pollInterval spaces out looks at a queue that is draining.
+	pollInterval = 500 * time.Millisecond
 )
 
 // count is what one queue holds.
@@ -13,12 +24,16 @@ type count struct {
 	ready, unacked int
 	leaving        int // waiting to be dead-lettered
 	consumers      int
+	unknown        bool // the queue gave no counts
 }
 
 func (c count) total() int { return c.ready + c.unacked + c.leaving }
 
 func countOf(q management.Totals) count {
-	return count{ready: q.Ready, unacked: q.Unacked, leaving: max(q.Messages-q.Ready-q.Unacked, 0)}
+	if q.Messages == nil {
+		return count{unknown: true}
+	}
+	return count{ready: q.Ready, unacked: q.Unacked, leaving: max(*q.Messages-q.Ready-q.Unacked, 0)}
 }
 
 // count brings the queues' counts up to date as far as the broker allows: only
@@ -73,4 +88,28 @@ func (r *Reconciler) ifPermitted(ctx context.Context, use func(*broker.Conn) err
 	}
 	defer release()
 	return use(conn)
+}
+
+// countNamed counts the named queues. One that does not exist is left out.
+func (r *Reconciler) countNamed(ctx context.Context, names []string) (map[string]count, error) {
+	if len(names) == 0 {
+		return nil, nil
+	}
+	queues, err := r.api.Totals(ctx, r.vhost)
+	if err != nil {
+		return nil, err
+	}
+	asked := indexBy(names, func(name *string) string { return *name })
+	return r.count(ctx, filter(queues, func(q management.Totals) bool { return asked[q.Name] != nil }))
+}
+
+// stats returns what the statistics database has on a queue, which may be nothing.
+func (r *Reconciler) stats(ctx context.Context, queue string) (management.Stats, error) {
+	all, err := r.api.Stats(ctx, r.vhost)
+	for _, s := range all {
+		if s.Name == queue {
+			return s, nil
+		}
+	}
+	return management.Stats{}, err
 }

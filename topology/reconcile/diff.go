@@ -7,16 +7,34 @@ import (
 )
 
 // Diff compares a topology with a live vhost. It does no I/O, and changes neither.
-func Diff(topo *topology.Topology, live *Live) *Plan {
-	d := differ{wanted: topo.Objects(), live: live, have: newIndex(&live.Objects), plan: &Plan{VHost: live.VHost, Changes: []Change{}}}
+func Diff(topo *topology.Topology, live *Live) *Plan { return compare(topo, live).plan }
+
+// comparison is a plan with the two sides that it came from.
+type comparison struct {
+	topo       *topology.Topology
+	live       *Live
+	want, have index
+	// policies is what the vhost will have: the live ones under the topology's.
+	policies *policies
+	plan     *Plan
+}
+
+func compare(topo *topology.Topology, live *Live) *comparison {
+	d := &comparison{
+		topo: topo, live: live, want: newIndex(topo.Objects()), have: newIndex(&live.Objects),
+		plan: &Plan{VHost: live.VHost, Changes: []Change{}},
+	}
+	d.policies = d.futurePolicies(nil)
 	if live.Missing {
 		d.add(Change{Action: Create, Kind: VHost, Name: live.VHost})
 	}
-	d.exchanges()
-	d.queues()
-	d.bindings()
-	d.policies()
-	return d.plan
+	d.compareExchanges()
+	d.compareQueues()
+	d.compareBindings()
+	d.comparePolicies()
+	d.findExtra()
+	d.plan.Hazards, d.plan.Warnings = d.policies.conflicts(topo)
+	return d
 }
 
 // index finds objects by their identity.
@@ -44,63 +62,57 @@ func indexBy[K comparable, T any](items []T, key func(*T) K) map[K]*T {
 	return index
 }
 
-type differ struct {
-	wanted *topology.Objects
-	live   *Live
-	have   index
-	plan   *Plan
-}
-
-func (d *differ) add(c Change) { d.plan.Changes = append(d.plan.Changes, c) }
+func (d *comparison) add(c Change) { d.plan.Changes = append(d.plan.Changes, c) }
 
 // addAbsent records an object that the broker lacks.
-func (d *differ) addAbsent(c Change, external bool) {
+func (d *comparison) addAbsent(c Change, external bool) {
 	c.Action = Create
 	if external {
-		c.Action = Missing
+		c.Action, c.Refusal = Missing, "it is external and does not exist: have its owner declare it first"
 	}
 	d.add(c)
 }
 
-// addDifferent records an object if there is any difference.
-func (d *differ) addDifferent(c Change, action Action, found differences) {
-	if len(found) > 0 {
-		c.Action, c.Differences = action, found
-		d.add(c)
-	}
-}
-
-func (d *differ) exchanges() {
-	for i := range d.wanted.Exchanges {
-		e := &d.wanted.Exchanges[i]
+func (d *comparison) compareExchanges() {
+	for i := range d.topo.Objects().Exchanges {
+		e := &d.topo.Objects().Exchanges[i]
 		c := Change{Kind: Exchange, Name: e.Name, Type: string(e.Type), Generated: e.Generated(), exchange: e}
 		switch live := d.have.exchanges[e.Name]; {
 		case isBuiltin(e.Name) && (d.live.Missing || slices.Contains(d.live.Builtin, e.Name)):
-		case live == nil:
+		case live == nil && (e.External || !d.unfinished(c)):
 			d.addAbsent(c, e.External)
+		case live == nil:
+			d.addMigration(c, nil)
 		case !e.External:
-			d.addDifferent(c, Migrate, compareExchanges(live, e))
+			d.addMigration(c, exchangeDifferences(live, e))
 		}
 	}
 }
 
-func (d *differ) queues() {
-	for i := range d.wanted.Queues {
-		q := &d.wanted.Queues[i]
+func (d *comparison) compareQueues() {
+	for i := range d.topo.Objects().Queues {
+		q := &d.topo.Objects().Queues[i]
 		c := Change{Kind: Queue, Name: q.Name, Type: string(q.Type), Generated: q.Generated(), queue: q}
 		switch live := d.have.queues[q.Name]; {
-		case live == nil:
+		case live == nil && (q.External || !d.unfinished(c)):
 			d.addAbsent(c, q.External)
+		case live == nil:
+			d.addMigration(c, nil)
 		case !q.External:
-			d.addDifferent(c, Migrate, compareQueues(live, q))
+			d.addMigration(c, queueDifferences(live, q))
 		}
 	}
 }
 
-func (d *differ) bindings() {
+func (d *comparison) compareBindings() {
 	planned := map[bindingID]bool{}
-	for i := range d.wanted.Bindings {
-		b := &d.wanted.Bindings[i]
+	for _, b := range d.live.Objects.Bindings {
+		if isScaffold(b.Source) || isScaffold(b.Destination) {
+			planned[identify(d.standsFor(b))] = true // its migration puts it back
+		}
+	}
+	for i := range d.topo.Objects().Bindings {
+		b := &d.topo.Objects().Bindings[i]
 		if id := identify(b); d.have.bindings[id] == nil && !planned[id] {
 			planned[id] = true
 			d.add(bindingChange(Create, b))
@@ -115,14 +127,20 @@ func bindingChange(action Action, b *topology.BindingObject) Change {
 	}
 }
 
-func (d *differ) policies() {
-	for i := range d.wanted.Policies {
-		p := &d.wanted.Policies[i]
+func (d *comparison) comparePolicies() {
+	for i := range d.topo.Objects().Policies {
+		p := &d.topo.Objects().Policies[i]
 		c := Change{Kind: Policy, Name: p.Name, policy: p}
 		if live := d.have.policies[p.Name]; live == nil {
 			d.addAbsent(c, false)
-		} else {
-			d.addDifferent(c, Update, comparePolicies(live, p))
+		} else if c.Differences = policyDifferences(live, p); c.Differences != nil {
+			c.Action = Update
+			d.add(c)
 		}
 	}
+}
+
+// filter returns a new slice of the items that keep accepts.
+func filter[T any](items []T, keep func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !keep(item) })
 }

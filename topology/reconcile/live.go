@@ -28,6 +28,8 @@ type Live struct {
 
 	// bindings is the API's whole list, which alone can identify one for deletion.
 	bindings []management.Binding
+	// exclusiveBindings lead to the queues in Exclusive.
+	exclusiveBindings []topology.BindingObject
 }
 
 // Read loads the vhost through the management API. It changes nothing, and
@@ -95,9 +97,13 @@ func (l *Live) addQueues(queues []management.Queue) {
 			l.Exclusive = append(l.Exclusive, q.Name)
 			continue
 		}
-		l.Objects.Queues = append(l.Objects.Queues, topology.QueueObject{
-			Name: q.Name, Type: topology.QueueType(q.Type), Durable: q.Durable, AutoDelete: q.AutoDelete, Arguments: q.Arguments,
-		})
+		l.Objects.Queues = append(l.Objects.Queues, queueObject(q))
+	}
+}
+
+func queueObject(q management.Queue) topology.QueueObject {
+	return topology.QueueObject{
+		Name: q.Name, Type: topology.QueueType(q.Type), Durable: q.Durable, AutoDelete: q.AutoDelete, Arguments: q.Arguments,
 	}
 }
 
@@ -107,7 +113,11 @@ func (l *Live) addBindings() {
 			cmp.Compare(a.RoutingKey, b.RoutingKey), cmp.Compare(a.PropertiesKey, b.PropertiesKey))
 	})
 	for _, listed := range l.bindings {
-		if b := bindingObject(listed); b.Source != "" && (b.ToExchange || !l.isExclusive(b.Destination)) {
+		switch b := bindingObject(listed); {
+		case b.Source == "":
+		case !b.ToExchange && l.isExclusive(b.Destination):
+			l.exclusiveBindings = append(l.exclusiveBindings, b)
+		default:
 			l.Objects.Bindings = append(l.Objects.Bindings, b)
 		}
 	}

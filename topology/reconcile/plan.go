@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/amqproute/amqproute/topology"
@@ -21,6 +22,10 @@ const (
 	Migrate Action = "migrate"
 	// Missing marks an external object that its owner has not declared.
 	Missing Action = "missing"
+	// Remove deletes an object that is not in the topology.
+	Remove Action = "remove"
+	// Keep leaves an object alone although it is not in the topology.
+	Keep Action = "keep"
 )
 
 // Kind is a kind of broker object.
@@ -35,10 +40,29 @@ const (
 	Policy   Kind = "policy"
 )
 
+// Flag is a permission that a change needs, named as on the command line.
+type Flag string
+
+// The flags. Each stands for the field of [ApplyOptions] with the same name.
+const (
+	FlagMigrate       Flag = "--migrate"
+	FlagPruneBindings Flag = "--prune-bindings"
+	FlagPrune         Flag = "--prune"
+)
+
 // Plan is the difference between a topology and a live vhost.
 type Plan struct {
-	VHost   string   `json:"vhost"`
+	VHost string `json:"vhost"`
+	// Changes is the drift: what is missing or different, and extra bindings on
+	// the topology's queues.
 	Changes []Change `json:"changes"`
+	// Extra is everything else that the vhost holds and the topology does not.
+	Extra []Change `json:"extra,omitempty"`
+	// Hazards describes the policies that would drop messages from retry, delay
+	// or dead queues. Apply refuses while there are any.
+	Hazards []string `json:"hazards,omitempty"`
+	// Warnings holds what is worth knowing and stops nothing.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Change is one object in which the broker and the topology differ.
@@ -55,8 +79,16 @@ type Change struct {
 	Generated bool `json:"generated,omitempty"`
 	// Differences is set for Update and Migrate.
 	Differences []Difference `json:"differences,omitempty"`
+	// Needs is the flag without which Apply does not make the change.
+	Needs Flag `json:"needs,omitempty"`
+	// Messages is what a queue that is to be migrated or removed now holds.
+	Messages *int `json:"messages,omitempty"`
+	// Note says why an object is kept, or what a migration asks of its users.
+	Note string `json:"note,omitempty"`
+	// Refusal says why the change cannot be made, whatever the flags.
+	Refusal string `json:"refusal,omitempty"`
 
-	// The wanted object, according to Kind.
+	// The wanted object according to Kind, or the live one if none is wanted.
 	exchange *topology.ExchangeObject
 	queue    *topology.QueueObject
 	binding  *topology.BindingObject
@@ -79,7 +111,9 @@ type Difference struct {
 	Wanted  string `json:"wanted"`
 }
 
-// Plan reads the broker and compares it with the topology. It changes nothing.
+// Plan reads the broker and compares it with the topology. It changes nothing,
+// and needs only the management tag. Unlike [Diff], it also counts the messages
+// in each queue that would be migrated or removed.
 func (r *Reconciler) Plan(ctx context.Context) (*Plan, error) {
 	if r.topo == nil {
 		return nil, errNoTopology
@@ -88,11 +122,43 @@ func (r *Reconciler) Plan(ctx context.Context) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Diff(r.topo, live), nil
+	c := compare(r.topo, live)
+	if err := r.weighMigrations(ctx, c); err != nil {
+		return nil, err
+	}
+	if _, err := r.spareBusy(ctx, c); err != nil {
+		return nil, err
+	}
+	return c.plan, nil
 }
 
-// Drifted reports whether anything is missing from the broker or different there.
+// Drifted reports whether anything is missing from the broker or different
+// there, an extra binding on one of the topology's queues included.
 func (p *Plan) Drifted() bool { return len(p.Changes) > 0 }
+
+// Migrations returns the changes that replace a queue or an exchange.
+func (p *Plan) Migrations() []Change {
+	return filter(p.Changes, func(c Change) bool { return c.Action == Migrate })
+}
+
+// all yields the changes and then the extra objects, to be edited in place.
+func (p *Plan) all(yield func(*Change) bool) {
+	for _, changes := range [][]Change{p.Changes, p.Extra} {
+		for i := range changes {
+			if !yield(&changes[i]) {
+				return
+			}
+		}
+	}
+}
+
+// removals returns the objects of a kind that are still to be removed.
+func (p *Plan) removals(kind Kind) []*Change {
+	return filter(slices.Collect(p.all), func(c *Change) bool { return c.Action == Remove && c.Kind == kind })
+}
+
+// keep withdraws a removal.
+func (c *Change) keep(why string) { c.Action, c.Needs, c.Note = Keep, "", why }
 
 // Object names the object, as in "queue mail" or "binding tasks -> mail (key mail.#)".
 func (c Change) Object() string {

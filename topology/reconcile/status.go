@@ -91,6 +91,9 @@ func (r *Reconciler) statusRows(queues []management.Totals) []QueueStatus {
 // ownerOf reads a generated queue's name. It goes by the name alone, so that it
 // also knows the retry queue of a delay that the file no longer has.
 func ownerOf(queue string) (owner string, role topology.Role) {
+	if owner, ok := strings.CutPrefix(queue, scaffoldName(holding, "")); ok {
+		return owner, topology.RoleDelay
+	}
 	if owner, ok := strings.CutSuffix(queue, ".dead"); ok {
 		return owner, topology.RoleDead
 	}

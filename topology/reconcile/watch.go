@@ -53,15 +53,17 @@ func (w *Watch) Traffic(ctx context.Context) (map[string]Traffic, error) {
 }
 
 // Close closes the connection. No call may be running.
-func (w *Watch) Close() {
-	if conn := w.r.kept.conn; conn != nil {
-		conn.Close()
-	}
-}
+func (w *Watch) Close() { w.r.kept.close() }
 
 type keptConn struct {
 	mu   sync.Mutex
 	conn *broker.Conn
+}
+
+func (k *keptConn) close() {
+	if k.conn != nil {
+		k.conn.Close()
+	}
 }
 
 // borrow returns a connection for reading, to be used until release is called.

@@ -1,0 +1,56 @@
+package reconcile
+
+import (
+	"context"
+
+	"github.com/amqproute/amqproute/internal/management"
+)
+
+// additions returns the changes that can be made at once. A binding of an object
+// that is to be migrated waits until that is done.
+func additions(plan *Plan) []Change {
+	migrating := indexBy(plan.Migrations(), func(c *Change) objectID { return objectID{c.Kind, c.Name} })
+	return filter(plan.Changes, func(c Change) bool {
+		if b := c.binding; b != nil && (migrating[destinationOf(b)] != nil || migrating[objectID{Exchange, b.Source}] != nil) {
+			return false
+		}
+		return c.Kind != VHost && (c.Action == Create || c.Action == Update)
+	})
+}
+
+// stages order the work so that no message reaches a queue before the queue's
+// policy and its way to the dead queue are there.
+var stages = []func(Change) bool{
+	func(c Change) bool { return c.Kind == Policy },
+	func(c Change) bool { return c.Kind == Exchange || c.Kind == Queue },
+	func(c Change) bool { return c.Kind == Binding && c.Generated },
+	func(c Change) bool { return c.Kind == Binding && !c.Generated },
+}
+
+// create declares the changes' objects, each stage concurrently.
+func (r *run) create(ctx context.Context, changes []Change) error {
+	for _, inStage := range stages {
+		err := each(ctx, r.conn, filter(changes, inStage), func(ch *channel, c Change) error {
+			return r.finish(c, r.declare(ctx, ch, c))
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *run) declare(ctx context.Context, ch *channel, c Change) error {
+	switch c.Kind {
+	case Exchange:
+		return ch.declareExchange(c.exchange)
+	case Queue:
+		return ch.declareQueue(c.queue)
+	case Binding:
+		return ch.bind(c.binding)
+	}
+	p := c.policy
+	return r.api.PutPolicy(ctx, r.vhost, management.Policy{
+		Name: p.Name, Pattern: p.Pattern, ApplyTo: p.ApplyTo, Priority: p.Priority, Definition: p.Definition,
+	})
+}

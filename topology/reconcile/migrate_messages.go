@@ -1,0 +1,289 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
+	"github.com/amqproute/amqproute/internal/outbox"
+	"github.com/amqproute/amqproute/internal/wire"
+	"github.com/amqproute/amqproute/topology"
+)
+
+const (
+	// watchTime is how long an object must be without traffic to count as paused.
+	watchTime = 3 * time.Second
+	// statsLag is how long the statistics database may take to show a publish.
+	statsLag = 15 * time.Second
+	// headerExpiration keeps a message's expiration from running in the holding queue.
+	headerExpiration = "amqproute-expiration"
+)
+
+var errStillArriving = errors.New("messages are still arriving through the default exchange, which cannot be diverted: pause those publishers")
+
+// tally counts messages and the bytes of their bodies.
+type tally struct{ messages, bytes int64 }
+
+func (m *migration) note(t *tally, d *amqp.Delivery) {
+	t.messages++
+	t.bytes += int64(len(d.Body))
+	m.largest = max(m.largest, int64(len(d.Body)))
+}
+
+// envelope keeps the headers that a retry would drop: they say why a parked
+// message is dead, and how long a delayed one has yet to wait.
+func envelope(exchange string, d *amqp.Delivery) *outbox.Envelope {
+	p := wire.Copy(d)
+	maps.Copy(p.Headers, d.Headers)
+	delete(p.Headers, "x-delivery-count")
+	delete(p.Headers, "x-acquired-count")
+	return &outbox.Envelope{Exchange: exchange, Key: d.RoutingKey, Publishing: p}
+}
+
+func (m *migration) toHolding(d *amqp.Delivery) *outbox.Envelope {
+	m.note(&m.taken, d)
+	e := envelope(m.holding.Name, d)
+	if d.Expiration != "" {
+		e.Headers[headerExpiration] = d.Expiration
+	}
+	return e
+}
+
+func (m *migration) fromHolding(exchange string, d *amqp.Delivery) *outbox.Envelope {
+	m.note(&m.returned, d)
+	e := envelope(exchange, d)
+	expiration, _ := e.Headers[headerExpiration].(string)
+	e.Expiration = cmp.Or(d.Expiration, expiration)
+	delete(e.Headers, headerExpiration)
+	return e
+}
+
+// drain makes one pass over a queue, and reports step once it has moved any.
+func (m *migration) drain(job move.Job, step Step) (moved int, err error) {
+	job.Progress = func(counts move.Counts) {
+		if counts.Moved > 0 && step != "" {
+			m.step(step)
+			step = ""
+		}
+	}
+	if m.moving.Err() != nil {
+		return 0, context.Cause(m.moving)
+	}
+	counts, err := move.Drain(m.moving, m.reader, m.box, job)
+	if err != nil && m.moving.Err() != nil {
+		err = context.Cause(m.moving)
+	}
+	return counts.Moved, err
+}
+
+// held counts all of a queue's messages. For a quorum queue, zero proves
+// something only from countLag after the last arrival.
+func (m *migration) held(ctx context.Context, queue string) (int, error) {
+	counts, err := m.countNamed(ctx, []string{queue})
+	if n := counts[queue]; err != nil || !n.unknown {
+		return n.total(), err
+	}
+	return 0, fmt.Errorf("the broker gives no counts for %s", queue)
+}
+
+// empty moves the old queue's messages to the holding queue, and returns once
+// its consumers hold none either and no more are arriving.
+func (m *migration) empty(ctx context.Context, old *topology.QueueObject) error {
+	if !broker.Sleep(ctx, routingPause) {
+		return ctx.Err()
+	}
+	now, err := m.ch.inspect(m.name)
+	if err != nil {
+		return err
+	}
+	w := &vigil{migration: m, window: watchTime, least: math.MaxInt}
+	// A single active consumer gets every message, and so works the backlog off itself.
+	w.blind = old.Arguments[argSingleActive] == true && now.Consumers > 0
+	if old.Type != topology.Classic || w.blind {
+		w.window = countLag
+	}
+	job := move.Job{Queue: m.name, Visit: func(d *amqp.Delivery) move.Step { return move.Step{To: m.toHolding(d)} }}
+	// Messages that consumers put back during a pass push as many out of its reach.
+	for pass, step := 0, StepEmptying; pass < maxTries && now.Messages > 0 && !w.blind; pass, step = pass+1, "" {
+		if _, err := m.drain(job, step); err != nil {
+			return err
+		}
+		if now, err = m.ch.inspect(m.name); err != nil {
+			return err
+		}
+	}
+	if err := m.newRoom.check(m.taken.messages, m.taken.bytes); err != nil {
+		return err
+	}
+	return w.keep(ctx)
+}
+
+// A vigil watches a queue that has no bindings and no backlog left.
+type vigil struct {
+	*migration
+	// window is how long nothing may have arrived before a count of zero is believed.
+	window time.Duration
+	// blind is set if arrivals show only in the broker's statistics.
+	blind bool
+
+	start, lastArrival, lastProgress time.Time
+	least                            int
+	published                        int64
+}
+
+// keep consumes ahead of every other consumer, so it sees whatever still
+// arrives, and moves that on together with what other consumers put back.
+func (v *vigil) keep(ctx context.Context) error {
+	ch, err := v.reader.Channel()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = ch.Close() }()
+	priority := amqp.Table{"x-priority": int64(math.MaxInt32)}
+	if v.blind {
+		priority = nil
+	}
+	if err := ch.Qos(100, 0, false); err != nil {
+		return err
+	}
+	deliveries, err := ch.Consume(v.name, "", false, false, false, false, priority)
+	if err != nil {
+		return err
+	}
+	v.start = time.Now()
+	v.lastArrival, v.lastProgress = v.start, v.start
+	ticker := time.NewTicker(pollInterval)
+	defer ticker.Stop()
+	for done := false; !done && err == nil; {
+		select {
+		case d, ok := <-deliveries:
+			if !ok {
+				return cmp.Or(ctx.Err(), errors.New("the queue or the connection is gone"))
+			}
+			err = v.receive(&d)
+		case <-ticker.C:
+			done, err = v.look(ctx)
+		case <-v.moving.Done():
+			err = context.Cause(v.moving)
+		}
+	}
+	return err
+}
+
+func (v *vigil) receive(d *amqp.Delivery) error {
+	if err := v.box.Publish(v.moving, *v.toHolding(d)); err != nil {
+		return cmp.Or(context.Cause(v.moving), err)
+	}
+	if err := d.Ack(false); err != nil || d.Redelivered {
+		return err
+	}
+	v.lastArrival = time.Now()
+	if d.Exchange == "" && !v.blind {
+		return errStillArriving
+	}
+	return nil
+}
+
+// look reports whether the queue is proved empty.
+func (v *vigil) look(ctx context.Context) (bool, error) {
+	if v.blind {
+		stats, err := v.stats(ctx, v.name)
+		if err != nil {
+			return false, err
+		}
+		if n := stats.Counters.Published; n != v.published && time.Since(v.start) > statsLag {
+			return false, errStillArriving
+		} else if n != v.published {
+			v.published, v.lastArrival = n, time.Now()
+		}
+	}
+	if time.Since(v.lastArrival) < 2*pollInterval { // a program may have bound the queue again
+		if _, err := v.carry(ctx, v.name, v.holding.Name, ""); err != nil {
+			return false, err
+		}
+	}
+	if time.Since(v.lastArrival) < v.window {
+		if time.Since(v.lastProgress) > v.opts.DrainTimeout+statsLag+v.window {
+			return false, errors.New("messages keep arriving although it has no bindings")
+		}
+		return false, nil
+	}
+	held, err := v.held(ctx, v.name)
+	if err != nil || held == 0 {
+		return true, err
+	}
+	if held < v.least {
+		v.least, v.lastProgress = held, time.Now()
+	}
+	if time.Since(v.lastProgress) > v.opts.DrainTimeout {
+		return false, fmt.Errorf("%d of its messages stayed with consumers, or could not be dead-lettered, for %s: "+
+			"let the consumers finish or stop them, or raise the drain timeout", held, v.opts.DrainTimeout)
+	}
+	return false, nil
+}
+
+// refill moves the holding queue's messages to the queue, as fast as that has
+// room for them, and returns once the holding queue is proved empty.
+func (m *migration) refill(ctx context.Context, wayBack string, room limits) error {
+	unbound := time.Now()
+	lastProgress, step := unbound, StepReturning
+	for {
+		moved, err := m.giveBack(wayBack, room, step)
+		if err != nil && !errors.Is(err, outbox.ErrRejected) {
+			return err
+		}
+		if moved > 0 {
+			lastProgress, step = time.Now(), ""
+			continue
+		}
+		if time.Since(unbound) > countLag {
+			held, err := m.held(ctx, m.holding.Name)
+			if err != nil || held == 0 {
+				return err
+			}
+			if time.Since(lastProgress) > m.opts.DrainTimeout+countLag {
+				return fmt.Errorf("it has had no room for the last %d messages for %s: start its consumers, or raise its limit",
+					held, m.opts.DrainTimeout)
+			}
+		}
+		if !broker.Sleep(ctx, pollInterval/5) {
+			return ctx.Err()
+		}
+	}
+}
+
+// giveBack moves no more than fits, since a full queue may drop its oldest.
+func (m *migration) giveBack(wayBack string, room limits, step Step) (int, error) {
+	waiting, err := m.ch.inspect(m.holding.Name)
+	if err != nil || waiting.Messages == 0 {
+		return 0, cmp.Or(err, context.Cause(m.moving))
+	}
+	queue, err := m.ch.inspect(m.name)
+	ready := int64(queue.Messages)
+	if err != nil || ready >= room.messages {
+		return 0, cmp.Or(err, context.Cause(m.moving))
+	}
+	before := m.returned
+	return m.drain(move.Job{
+		Queue: m.holding.Name, Limit: int(min(room.messages-ready, int64(waiting.Messages))),
+		Visit: func(d *amqp.Delivery) move.Step {
+			// The broker has no current count of bytes, so take each message that
+			// this run did not put there to be as large as the largest seen.
+			size := int64(len(d.Body))
+			largest := max(m.largest, size)
+			used := min(ready*largest, before.bytes+max(ready-before.messages, 0)*largest)
+			if used+m.returned.bytes-before.bytes+size > room.bytes {
+				return move.Step{Last: true}
+			}
+			return move.Step{To: m.fromHolding(wayBack, d)}
+		},
+	}, step)
+}

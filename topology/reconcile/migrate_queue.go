@@ -1,0 +1,340 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/management"
+	"github.com/amqproute/amqproute/internal/outbox"
+	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology"
+)
+
+// A queue is replaced in three parts, each of which can be repeated:
+//
+//  1. vacate: its bindings, and then its messages, go to a holding queue;
+//  2. it is deleted and declared anew;
+//  3. restore: the bindings, and then the messages, come back.
+//
+// Between them the two queues have every binding at all times. What a run finds
+// on the broker tells it where to go on: at 1 if the queue is the old one, at 2
+// if it is absent, and otherwise at 3. A migration that cannot reach 2 safely
+// is undone by doing 3 on the old queue.
+
+const (
+	// maxMigrations is how many queues are migrated at once.
+	maxMigrations = 32
+	// maxTries bounds the contest with a program that redeclares or rebinds the old queue.
+	maxTries = 3
+	// overlap is how long both queues are bound, for a publish that is being routed.
+	overlap = 25 * time.Millisecond
+	// infancy is how long a new quorum queue is given before it gets messages. A
+	// node that is killed in the queue's first second brings it back empty.
+	infancy = 1500 * time.Millisecond
+)
+
+// migration replaces one queue. It belongs to one goroutine.
+type migration struct {
+	*run
+	d      *comparison
+	change Change
+	ch     *channel
+	// Messages travel on connections of their own. Those may have to be dropped
+	// under an alarm, and the run's is then still there to restore the bindings.
+	reader *broker.Conn
+	box    *outbox.Box
+	// moving ends at an alarm too, under which a publish would wait for ever.
+	moving context.Context
+
+	name             string
+	holding          *topology.QueueObject
+	oldRoom, newRoom limits
+	feeders          []string
+
+	// What this run has moved out of the old queue, and into the restored one.
+	taken, returned tally
+	largest         int64
+}
+
+// migrateQueues runs the migrations side by side. One that fails does not stop the others.
+func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change) error {
+	if len(changes) == 0 {
+		return nil
+	}
+	reader, err := r.dialer.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	defer reader.AbortOn(ctx)()
+	box, err := outbox.Open(ctx, r.dialer, outbox.Options{})
+	if err != nil {
+		return err
+	}
+	moving, stop := context.WithCancelCause(ctx)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		for broker.Sleep(moving, time.Second) {
+			if errors.Is(r.checkAlarms(moving), errAlarm) {
+				stop(errAlarm)
+			}
+		}
+	})
+	defer func() {
+		stop(nil)
+		watcher.Wait()
+		_ = box.Close(moving) // whatever is unconfirmed was not acked
+	}()
+
+	failures := make([]error, len(changes))
+	var group errgroup.Group
+	group.SetLimit(min(maxMigrations, max(int(r.conn.Config.ChannelMax)/4, 1)))
+	for i, c := range changes {
+		settings := d.policies.settings(c.queue)
+		m := &migration{
+			run: r, d: d, change: c, ch: &channel{conn: r.conn}, reader: reader, box: box, moving: moving, name: c.Name,
+			holding: holdingQueue(c.queue, settings), newRoom: limitsOf(settings), feeders: d.defaultFeeders(c.Name),
+		}
+		if old := d.have.queues[c.Name]; old != nil {
+			m.oldRoom = limitsOf(d.policies.settings(old))
+		} else {
+			m.oldRoom = m.newRoom
+		}
+		group.Go(func() error {
+			defer m.ch.close()
+			failures[i] = r.finish(c, m.replace(ctx))
+			return nil
+		})
+	}
+	_ = group.Wait()
+	return errors.Join(failures...)
+}
+
+// holdingQueue never drops a message by itself. One that its publisher gave an
+// expiration goes where the new queue, with these settings, would have sent it.
+func holdingQueue(wanted *topology.QueueObject, settings map[string]any) *topology.QueueObject {
+	arguments := map[string]any{
+		argQueueType: string(topology.Quorum), argDeliveryLimit: int64(math.MaxInt32), argOverflow: "reject-publish", argHolds: wanted.Name,
+	}
+	if settings[argDeadExchange] != nil {
+		for _, name := range []string{argDeadExchange, argDeadKey, argDeadStrategy} {
+			if value, ok := settings[name]; ok {
+				arguments[name] = value
+			}
+		}
+	}
+	return &topology.QueueObject{Name: scaffoldName(holding, wanted.Name), Type: topology.Quorum, Durable: true, Arguments: arguments}
+}
+
+func (m *migration) replace(ctx context.Context) error {
+	if err := m.scaffold(ctx); err != nil {
+		return err
+	}
+	for try := 1; ; try++ {
+		old, err := m.lookUp(ctx, m.name)
+		if err != nil {
+			return m.unfinished(err)
+		}
+		if old != nil && queueDifferences(old, m.change.queue) == nil {
+			return m.unfinished(m.restore(ctx, m.newRoom))
+		}
+		if old != nil && try > maxTries {
+			return m.undo(ctx, errors.New("a program keeps declaring it with the old settings: stop that program first"))
+		}
+		if old != nil {
+			if err := m.vacate(ctx, old); err != nil {
+				return m.undo(ctx, err)
+			}
+			m.step(StepDeleted)
+		}
+		// A refusal means that another program has just declared the old queue again.
+		if err := m.declareLasting(ctx, m.change.queue); err != nil && (try > maxTries || !broker.HasCode(err, amqp.PreconditionFailed)) {
+			return m.unfinished(err)
+		}
+		m.step(StepDeclared)
+	}
+}
+
+func (m *migration) step(step Step) { m.report(m.change, step) }
+
+// unfinished adds to an error where the messages are, and what to do.
+func (m *migration) unfinished(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w. %w: its messages are safe, some or all of them in %s; apply with %s again to finish",
+		err, ErrUnfinished, m.holding.Name, FlagMigrate)
+}
+
+// undo puts the old queue back in service.
+func (m *migration) undo(ctx context.Context, cause error) error {
+	if ctx.Err() != nil || m.conn.IsClosed() {
+		return m.unfinished(cause)
+	}
+	m.step(StepUndoing)
+	if err := m.restore(ctx, m.oldRoom); errors.Is(cause, err) {
+		return m.unfinished(cause)
+	} else if err != nil {
+		return m.unfinished(fmt.Errorf("%w; then, putting the old queue back: %w", cause, err))
+	}
+	return fmt.Errorf("%w. The old queue is back in service, with its messages", cause)
+}
+
+// lookUp returns a live queue, or nil if there is none.
+func (m *migration) lookUp(ctx context.Context, name string) (*topology.QueueObject, error) {
+	q, err := m.api.Queue(ctx, m.vhost, name)
+	if errors.Is(err, management.ErrNotFound) {
+		return nil, nil
+	}
+	return new(queueObject(q)), err
+}
+
+// scaffold declares the holding queue first, since that marks the migration as begun.
+func (m *migration) scaffold(ctx context.Context) error {
+	found, err := m.lookUp(ctx, m.holding.Name)
+	if err == nil && found == nil {
+		err = m.declareLasting(ctx, m.holding)
+	}
+	if err != nil {
+		return fmt.Errorf("declare its holding queue: %w", err)
+	}
+	if err := m.addFanout(m.holding.Name, m.holding.Name); err != nil {
+		return m.unfinished(err)
+	}
+	m.step(StepPrepared)
+	return nil
+}
+
+// declareLasting declares a queue, and returns once it would survive a crash.
+func (m *migration) declareLasting(ctx context.Context, q *topology.QueueObject) error {
+	if err := m.ch.declareQueue(q); err != nil {
+		return err
+	}
+	if q.Type == topology.Quorum && !broker.Sleep(ctx, infancy) {
+		return ctx.Err()
+	}
+	return nil
+}
+
+// addFanout gives a queue a way in that keeps a message's key and ignores its CC.
+func (m *migration) addFanout(name, queue string) error {
+	if err := m.ch.declareExchange(&topology.ExchangeObject{Name: name, Type: routing.Fanout, Durable: true}); err != nil {
+		return err
+	}
+	return m.ch.bind(&topology.BindingObject{Source: name, Destination: queue})
+}
+
+// vacate empties the old queue and deletes it.
+func (m *migration) vacate(ctx context.Context, old *topology.QueueObject) error {
+	if err := m.tryNewSettings(); err != nil {
+		return fmt.Errorf("the broker refuses a trial of the new queue: %w", err)
+	}
+	for range maxTries {
+		if _, err := m.carry(ctx, m.name, m.holding.Name, StepHoldingBound); err != nil {
+			return err
+		}
+		m.step(StepDiverted)
+		if err := m.empty(ctx, old); err != nil {
+			return err
+		}
+		m.step(StepEmptied)
+		if err := m.checkLastMinute(ctx); err != nil {
+			return err
+		}
+		if rebound, err := m.carry(ctx, m.name, m.holding.Name, ""); err != nil {
+			return err
+		} else if rebound {
+			continue
+		}
+		if now, err := m.ch.inspect(m.name); err != nil {
+			return err
+		} else if now.Messages > 0 {
+			continue
+		}
+		if err := m.ch.deleteQueue(old); !broker.HasCode(err, amqp.PreconditionFailed) {
+			return err
+		}
+	}
+	return errors.New("a program keeps binding it or publishing to it: stop that program first")
+}
+
+// tryNewSettings finds out before the old queue is gone whether the new one can be made.
+func (m *migration) tryNewSettings() error {
+	probe := *m.change.queue
+	probe.Name = scaffoldName(trial, m.name)
+	if err := m.ch.deleteQueue(&probe); err != nil {
+		return err
+	}
+	if err := m.ch.declareQueue(&probe); err != nil {
+		return err
+	}
+	return m.ch.deleteQueue(&probe)
+}
+
+func (m *migration) checkLastMinute(ctx context.Context) error {
+	counts, err := m.countNamed(ctx, m.feeders)
+	if err != nil {
+		return err
+	}
+	return errors.Join(checkFeeders(m.feeders, counts), m.checkAlarms(ctx))
+}
+
+// carry moves every binding of one queue to another, binding first, and reports
+// whether there was any. bothBound, unless empty, is the step between the halves.
+func (m *migration) carry(ctx context.Context, from, to string, bothBound Step) (bool, error) {
+	bindings, err := m.api.QueueBindings(ctx, m.vhost, from)
+	bindings = filter(bindings, func(b management.Binding) bool {
+		// A consumer binds its requeue exchange for one copy of a message that it holds.
+		requeue := topology.Incidental(b.Source) && strings.Contains(b.Source, ".requeue.")
+		return b.Source != "" && b.Source != m.holding.Name && b.Source != scaffoldName(returning, m.name) && !requeue
+	})
+	if err != nil || len(bindings) == 0 {
+		return false, err
+	}
+	if err := m.bindCopies(m.ch, m.d, bindings, &renaming{Queue, from, to}); err != nil {
+		return false, err
+	}
+	if bothBound != "" {
+		m.step(bothBound)
+	}
+	if !broker.Sleep(ctx, overlap) {
+		return false, ctx.Err()
+	}
+	return true, m.unbind(ctx, m.ch, bindings)
+}
+
+// restore gives the queue its bindings and messages back, and removes the
+// scaffolding. Messages come second: moving them first, to keep their order,
+// would never catch up with the publishers.
+func (m *migration) restore(ctx context.Context, room limits) error {
+	wayBack := scaffoldName(returning, m.name)
+	if err := m.addFanout(wayBack, m.name); err != nil {
+		return err
+	}
+	if _, err := m.carry(ctx, m.holding.Name, m.name, StepQueueBound); err != nil {
+		return err
+	}
+	m.step(StepRestored)
+	if err := m.refill(ctx, wayBack, room); err != nil {
+		return err
+	}
+	m.step(StepReturned)
+	if err := m.checkAlarms(ctx); err != nil {
+		return err
+	}
+	err := errors.Join(m.ch.deleteExchange(wayBack), m.ch.deleteExchange(m.holding.Name),
+		m.ch.deleteQueue(&topology.QueueObject{Name: scaffoldName(trial, m.name)}))
+	if err != nil {
+		return err
+	}
+	return m.ch.deleteQueue(m.holding)
+}

@@ -1,0 +1,173 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/management"
+	"github.com/amqproute/amqproute/topology"
+)
+
+// prune removes what the options allow, and marks in d's plan what it had to
+// keep. It returns the queues that it kept because they are in use.
+func (r *run) prune(ctx context.Context, d *comparison) (busy []Change, err error) {
+	if !r.opts.Prune {
+		drift := &Plan{Changes: d.plan.Changes}
+		return nil, r.removeBindings(ctx, d, drift.removals(Binding))
+	}
+	if busy, err = r.retireQueues(ctx, d); err != nil {
+		return nil, err
+	}
+	if err := r.removeBindings(ctx, d, d.plan.removals(Binding)); err != nil {
+		return nil, err
+	}
+	err = r.remove(ctx, d.plan.removals(Exchange), func(ch *channel, c *Change) error { return ch.deleteExchange(c.Name) })
+	if err != nil {
+		return nil, err
+	}
+	return busy, r.removePolicies(ctx, d)
+}
+
+func (r *run) remove(ctx context.Context, changes []*Change, remove func(*channel, *Change) error) error {
+	return each(ctx, r.conn, changes, func(ch *channel, c *Change) error { return r.finish(*c, remove(ch, c)) })
+}
+
+func (r *run) removePolicies(ctx context.Context, d *comparison) error {
+	return r.remove(ctx, d.plan.removals(Policy), func(_ *channel, c *Change) error {
+		return r.api.DeletePolicy(ctx, r.vhost, c.Name)
+	})
+}
+
+func (r *run) removeBindings(ctx context.Context, d *comparison, changes []*Change) error {
+	listed := map[bindingID][]management.Binding{}
+	for _, b := range d.live.bindings {
+		id := identify(new(bindingObject(b)))
+		listed[id] = append(listed[id], b)
+	}
+	return r.remove(ctx, changes, func(ch *channel, c *Change) error {
+		return r.unbind(ctx, ch, listed[identify(c.binding)])
+	})
+}
+
+// retireQueues deletes the queues that prove to be empty and unused. Counts lag,
+// and a message that is on its way to a queue being deleted is confirmed and
+// lost. So it unbinds, waits, and counts again; a queue that then turns out to be
+// in use gets its bindings back.
+//
+// The bindings that dead letters come through go in a second round, when no
+// queue is left that could need them.
+func (r *run) retireQueues(ctx context.Context, d *comparison) ([]Change, error) {
+	if err := r.awaitDraining(ctx, d.plan.removals(Queue)); err != nil {
+		return nil, err
+	}
+	busy, err := r.spareBusy(ctx, d)
+	if err != nil || len(d.plan.removals(Queue)) == 0 {
+		return busy, err
+	}
+	ch := &channel{conn: r.conn}
+	defer ch.close()
+	var unbound []management.Binding
+	for i, round := range retirementRounds(d) {
+		if round = boundTo(round, d.plan.removals(Queue)); i > 0 && len(round) == 0 {
+			break
+		}
+		unbound = append(unbound, round...)
+		late, err := r.isolate(ctx, ch, d, round)
+		if err != nil {
+			return nil, errors.Join(err, r.bindCopies(ch, d, unbound, nil))
+		}
+		busy = append(busy, late...)
+		spared := filter(slices.Collect(d.plan.all), func(c *Change) bool { return c.Action == Keep && c.Kind == Queue })
+		if err := r.bindCopies(ch, d, boundTo(unbound, spared), nil); err != nil {
+			return nil, err
+		}
+	}
+	return busy, r.remove(ctx, d.plan.removals(Queue), func(ch *channel, c *Change) error {
+		if now, err := ch.inspect(c.Name); err == nil && now.Messages+now.Consumers > 0 {
+			return errors.New("it came into use after it was unbound, and was left in place")
+		} else if err != nil && !broker.HasCode(err, amqp.NotFound) {
+			return err
+		}
+		return ch.deleteQueue(c.queue)
+	})
+}
+
+// retirementRounds splits the vhost's bindings into those that publishers use,
+// and those whose source is the dead-letter exchange of a queue to be removed.
+func retirementRounds(d *comparison) (rounds [2][]management.Binding) {
+	inner := map[string]bool{}
+	for _, c := range d.plan.removals(Queue) {
+		if exchange, ok := d.policies.settings(c.queue)[argDeadExchange].(string); ok {
+			inner[exchange] = true
+		}
+	}
+	for _, b := range d.live.bindings {
+		if b.Source != "" && inner[b.Source] {
+			rounds[1] = append(rounds[1], b)
+		} else if b.Source != "" {
+			rounds[0] = append(rounds[0], b)
+		}
+	}
+	return rounds
+}
+
+// boundTo returns the bindings that lead to any of the queues.
+func boundTo(bindings []management.Binding, queues []*Change) []management.Binding {
+	named := indexBy(queues, func(c **Change) string { return (*c).Name })
+	return filter(bindings, func(b management.Binding) bool { return b.DestinationType == "queue" && named[b.Destination] != nil })
+}
+
+// isolate removes bindings, waits until the counts can be trusted, and spares
+// the queues that are in use after all.
+func (r *run) isolate(ctx context.Context, ch *channel, d *comparison, bindings []management.Binding) ([]Change, error) {
+	if err := r.unbind(ctx, ch, bindings); err != nil {
+		return nil, err
+	}
+	wait := routingPause
+	for _, c := range d.plan.removals(Queue) {
+		r.report(*c, StepUnbound)
+		if c.queue.Type != topology.Classic {
+			wait = countLag
+		}
+	}
+	if !broker.Sleep(ctx, wait) {
+		return nil, ctx.Err()
+	}
+	if err := r.checkAlarms(ctx); err != nil {
+		return nil, fmt.Errorf("no queue was removed: %w", err)
+	}
+	return r.spareBusy(ctx, d)
+}
+
+// awaitDraining gives the retry and delay queues among those to be removed the
+// time to empty by themselves, where their delay fits in the drain timeout.
+func (r *run) awaitDraining(ctx context.Context, queues []*Change) error {
+	start := time.Now()
+	queues = filter(queues, func(c *Change) bool { return isWaitingQueue(c.queue) })
+	for first := true; len(queues) > 0; first = false {
+		counts, err := r.countNamed(ctx, names(queues))
+		if err != nil {
+			return err
+		}
+		queues = filter(queues, func(c *Change) bool {
+			ttl, _ := c.queue.Arguments[argTTL].(int64)
+			delay := time.Duration(ttl) * time.Millisecond
+			return counts[c.Name].total() > 0 && delay <= r.opts.DrainTimeout && time.Since(start) < delay+countLag
+		})
+		for _, c := range queues {
+			if first {
+				r.report(*c, StepDraining)
+			}
+		}
+		if len(queues) > 0 && !broker.Sleep(ctx, pollInterval) {
+			return ctx.Err()
+		}
+	}
+	return nil
+}
