@@ -3,6 +3,9 @@ package protocol
 import (
 	"bytes"
 	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // Python writes NaN and the infinities as bare words, which JSON does not
@@ -70,4 +73,29 @@ func toPython(data []byte) ([]byte, error) {
 	}
 	_, err := fromPython(data)
 	return data, err
+}
+
+// tuple decodes a list into one pointer for each item.
+type tuple []any
+
+func (t tuple) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	expect := func(kind jsontext.Kind) error {
+		token, err := dec.ReadToken()
+		if err == nil && token.Kind() != kind {
+			err = fmt.Errorf("it must be a list of %d", len(t))
+		}
+		return err
+	}
+	if err := expect('['); err != nil {
+		return err
+	}
+	for _, item := range t {
+		if dec.PeekKind() == ']' {
+			return fmt.Errorf("it must be a list of %d", len(t))
+		}
+		if err := json.UnmarshalDecode(dec, item); err != nil {
+			return err
+		}
+	}
+	return expect(']')
 }

@@ -192,7 +192,7 @@ func (r *Request) readBody(body []byte, compression string) (err error) {
 	if body, err = fromPython(body); err != nil {
 		return err
 	}
-	if err := json.Unmarshal(body, &[...]any{&r.Args, &r.Kwargs, &r.Links}); err != nil {
+	if err := json.Unmarshal(body, &tuple{&r.Args, &r.Kwargs, &r.Links}); err != nil {
 		r.Arguments, r.Links = Arguments{}, Links{}
 		return fmt.Errorf("%w: the body is not [args, kwargs, embed]: %w", ErrMalformed, err)
 	}
@@ -265,13 +265,13 @@ func (h *headerReader) timeLimit() time.Duration {
 			n, _ := wire.Int(limit)
 			s = float64(n)
 		}
-		shortest = Shorter(shortest, seconds(s))
+		shortest = shorter(shortest, seconds(s))
 	}
 	return shortest
 }
 
-// Shorter returns the shorter of two time limits, of which 0 is none.
-func Shorter(a, b time.Duration) time.Duration {
+// shorter returns the shorter of two time limits, of which 0 is none.
+func shorter(a, b time.Duration) time.Duration {
 	if a <= 0 || b <= 0 {
 		return max(a, b, 0)
 	}

@@ -77,7 +77,7 @@ func (s *Signature) Request(now time.Time) (*Request, error) {
 		Task: s.Task, ID: o.TaskID, Arguments: Arguments{s.Args, s.Kwargs},
 		Links:   Links{Callbacks: o.Link, Errbacks: o.LinkError, Chain: o.Chain, Chord: o.Chord},
 		GroupID: o.GroupID, ETA: o.ETA.from(now), Expires: o.Expires.from(now),
-		TimeLimit:    Shorter(seconds(o.TimeLimit), seconds(o.SoftTimeLimit)),
+		TimeLimit:    shorter(seconds(o.TimeLimit), seconds(o.SoftTimeLimit)),
 		IgnoreResult: o.IgnoreResult, ReplyTo: o.ReplyTo, Priority: o.Priority, Compress: o.Compression != "",
 	}
 	if o.Countdown > 0 {

@@ -162,7 +162,7 @@ func (s *Status) ChordEntry() (entry, prefix []byte, err error) {
 // DecodeChordEntry is the reverse of ChordEntry.
 func DecodeChordEntry(data []byte) (s Status, err error) {
 	if data, err = fromPython(data); err == nil {
-		err = json.Unmarshal(data, &[...]any{new(int), &s.ID, &s.State, &s.Result})
+		err = json.Unmarshal(data, &tuple{new(int), &s.ID, &s.State, &s.Result})
 	}
 	if err != nil {
 		return s, fmt.Errorf("cannot read the result of a chord's member: %w", err)
