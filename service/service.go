@@ -102,6 +102,7 @@ func (s *Service) Run(ctx context.Context, parts ...Part) error {
 	if len(parts) == 0 {
 		return errors.New("nothing to run: give Run at least one part")
 	}
+	defer context.AfterFunc(ctx, func() { s.log.Info("stopping") })()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	if s.listen != "" {
@@ -125,8 +126,6 @@ func (s *Service) Run(ctx context.Context, parts ...Part) error {
 			failures[i] = part.Run(ctx)
 		})
 	}
-	<-ctx.Done()
-	s.log.Info("stopping")
 	running.Wait()
 	return errors.Join(failures...)
 }

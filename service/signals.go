@@ -7,20 +7,15 @@ import (
 	"syscall"
 
 	"golang.org/x/term"
+
+	"github.com/amqproute/amqproute/internal/interrupt"
 )
 
 // UntilSignal returns a context that ends at the first SIGINT or SIGTERM. The
 // second one ends the process at once, with status 1. Call it once, from main.
 func UntilSignal() context.Context {
 	ctx, stop := context.WithCancel(context.Background())
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	go func() { // it lives as long as the process
-		<-signals
-		stop()
-		<-signals
-		os.Exit(1)
-	}()
+	interrupt.Notify(stop, func() { os.Exit(1) })
 	return ctx
 }
 

@@ -13,9 +13,12 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"strings"
+	"sync"
 	"syscall"
 
 	redislog "github.com/redis/go-redis/v9/logging"
+
+	"github.com/amqproute/amqproute/internal/interrupt"
 )
 
 // version is set at link time by release builds.
@@ -60,35 +63,30 @@ var errInterrupted = errors.New("interrupted")
 func main() {
 	con := newConsole(os.Stdin, os.Stdout, os.Stderr)
 	redislog.Disable() // it repeats the errors that it returns, outside our log's format
-	ctx, interrupt := context.WithCancelCause(context.Background())
+	ctx, stop := context.WithCancelCause(context.Background())
 
 	// With SIGPIPE caught, writing to a closed pipe is an error that a command
 	// can act on, and does not kill it in the middle of its work.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-
-	done := make(chan error, 1)
-	go func() { done <- newRoot(con).Run(ctx, os.Args) }()
-	for {
-		select {
-		case err := <-done:
-			if errors.Is(err, context.Canceled) {
-				err = errors.New(strings.Replace(err.Error(), context.Canceled.Error(), errInterrupted.Error(), 1))
-			}
-			os.Exit(int(con.finish(err)))
-		case <-signals:
-			if ctx.Err() != nil {
-				con.force()
-				con.fail(errors.New("stopped by a second signal"))
-				os.Exit(int(exitFailure))
-			}
-			interrupt(errInterrupted)
-			if con.errIsTerminal {
-				con.notef("Stopping. Press Ctrl-C again to stop at once.")
-			}
+	var exiting sync.Mutex // whoever takes it decides the exit status
+	interrupt.Notify(func() {
+		stop(errInterrupted)
+		if con.errIsTerminal {
+			con.notef("Stopping. Press Ctrl-C again to stop at once.")
 		}
+	}, func() {
+		exiting.Lock()
+		con.force()
+		con.fail(errors.New("stopped by a second signal"))
+		os.Exit(int(exitFailure))
+	})
+
+	err := newRoot(con).Run(ctx, os.Args)
+	if errors.Is(err, context.Canceled) {
+		err = errors.New(strings.Replace(err.Error(), context.Canceled.Error(), errInterrupted.Error(), 1))
 	}
+	exiting.Lock()
+	os.Exit(int(con.finish(err)))
 }
 
 // finish flushes the results, reports err and returns the status to exit with.
