@@ -78,8 +78,8 @@ func (w *Worker) Topology() *topology.Topology {
 	return w.topology
 }
 
-// Queues describes the queues being consumed.
-func (w *Worker) Queues() []consumer.QueueStats { return w.consumer.Stats() }
+// Stats describes the queues being consumed.
+func (w *Worker) Stats() []consumer.QueueStats { return w.consumer.Stats() }
 
 // Subscribe adds a queue while Run is under way.
 func (w *Worker) Subscribe(ctx context.Context, queue string) error {
