@@ -102,6 +102,7 @@ func TestTLS(t *testing.T) {
 	other := testbed.NewAuthority(t)
 	for name, c := range map[string]struct{ url, cause string }{
 		"a broker that is not trusted":   {node.url("", other.File, guest), "unknown authority"},
+		"a plain URL on the TLS port":    {"amqp://guest:guest@" + node.amqps, "amqps://"},
 		"a broker under another name":    {external + "&server_name_indication=other.invalid", "other.invalid"},
 		"no client certificate":          {node.url("guest:guest@", node.ca.File, testbed.Certificate{}), "certificate"},
 		"a certificate from elsewhere":   {node.url("", node.ca.File, other.Issue(t, "guest")), "certificate"},

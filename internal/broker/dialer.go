@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -168,6 +169,8 @@ func explainHandshake(err error) error {
 		return fmt.Errorf("%w: the broker does not offer this auth_mechanism", ErrAccess)
 	case errors.Is(err, amqp.ErrVhost):
 		return fmt.Errorf("%w: the vhost does not exist, or the user has no permission in it", ErrAccess)
+	case HasCode(err, amqp.FrameError) && strings.Contains(err.Error(), "frame"):
+		return fmt.Errorf("the answer is not AMQP: check the port, and whether it expects amqps:// (%w)", err)
 	case errors.As(err, &refusal) && (refusal.Code == amqp.NotAllowed || refusal.Code == amqp.AccessRefused):
 		return fmt.Errorf("%w: %s", ErrAccess, refusal.Reason)
 	}
