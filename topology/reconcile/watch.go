@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/topology"
 )
 
 // Watch is a Reconciler for a caller that reads the broker again and again. It
@@ -22,14 +23,16 @@ func (r *Reconciler) Watch() *Watch {
 	return &Watch{r: &own}
 }
 
-// Status is [Reconciler.Status].
-func (w *Watch) Status(ctx context.Context) ([]QueueStatus, error) { return w.r.Status(ctx) }
+// Status is [Reconciler.Status] for the given topology, which may be nil and may
+// differ from call to call. The vhost stays the Reconciler's.
+func (w *Watch) Status(ctx context.Context, topo *topology.Topology) ([]QueueStatus, error) {
+	r := *w.r
+	r.topo = topo
+	return r.Status(ctx)
+}
 
 // Read is [Reconciler.Read].
 func (w *Watch) Read(ctx context.Context) (*Live, error) { return w.r.Read(ctx) }
-
-// Plan is [Reconciler.Plan].
-func (w *Watch) Plan(ctx context.Context) (*Plan, error) { return w.r.Plan(ctx) }
 
 // Traffic is the messages per second that enter and leave a queue.
 type Traffic struct {
