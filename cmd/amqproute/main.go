@@ -41,6 +41,7 @@ func commands() []command {
 		beatCommand(),
 		scheduleCommand(),
 		controlCommand(),
+		monitorCommand(),
 		schemaCommand(),
 	}
 }
