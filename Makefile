@@ -11,10 +11,10 @@ CHAOS ?=
 MODULES := $(dir $(wildcard go.mod */go.mod))
 WITH_BROKER := go run ./internal/testbed/withbroker
 
-.PHONY: help build install demo test chaos bench dist lint clean
+.PHONY: help build install demo demo-monitor test chaos bench dist lint clean
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
 
 build: ## build bin/amqproute
 	go build -o bin/amqproute ./cmd/amqproute
@@ -26,6 +26,12 @@ demo: export AMQPROUTE_TEST_URL :=
 demo: build ## route, retry, park and replay tasks on a throwaway RabbitMQ
 	@scripts/provide broker
 	@$(WITH_BROKER) scripts/demo
+
+demo-monitor: export AMQPROUTE_TEST_URL :=
+demo-monitor: build ## leave the dashboard running with live traffic, until Ctrl-C
+	go build -o bin/traffic ./examples/traffic
+	@scripts/provide broker
+	@$(WITH_BROKER) scripts/demo-monitor
 
 test: ## run every test with the race detector, on one shared RabbitMQ
 	@scripts/provide rabbitmq celery redis mailpit chromium
