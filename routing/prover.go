@@ -70,7 +70,7 @@ func NewProver(t *Table) *Prover {
 	for _, e := range t.exchanges {
 		for _, id := range e.bindings {
 			if b := t.config.Bindings[id]; e.kind == Topic || e.kind == Direct {
-				add(b.Key, b.ToExchange && e.alternate != none && !safe[t.targets[id]])
+				add(b.Key, b.ToExchange && e.alternate != none && !safe[t.targets[id].id])
 			}
 		}
 	}
@@ -157,7 +157,7 @@ func (at prefix) then(word string, advance int) prefix {
 		if n.loops {
 			next.live = append(next.live, n)
 		}
-		next.live = withHash(withHash(next.live, n.words[word]), n.star)
+		next.live = withHash(withHash(next.live, n.after(word)), n.star)
 	}
 	return next
 }

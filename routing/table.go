@@ -72,7 +72,7 @@ type Table struct {
 	exchanges  []exchange
 	exchangeID map[string]int32
 	queueID    map[string]int32
-	targets    []int32 // by binding: the id of its destination
+	targets    []target // by binding
 	routes     *node
 	nodes      int32 // how many trie nodes need a mark
 	walks      sync.Pool
@@ -88,6 +88,12 @@ type exchange struct {
 	headers   *headerIndex
 }
 
+// target is the destination of a binding, kept small for the processor's cache.
+type target struct {
+	id       int32
+	exchange bool
+}
+
 const none = -1
 
 // New compiles a table.
@@ -97,7 +103,7 @@ func New(config Config) *Table {
 		exchanges:  make([]exchange, len(config.Exchanges)),
 		exchangeID: make(map[string]int32, len(config.Exchanges)),
 		queueID:    make(map[string]int32, len(config.Queues)),
-		targets:    make([]int32, len(config.Bindings)),
+		targets:    make([]target, len(config.Bindings)),
 		routes:     &node{},
 	}
 	for i, name := range config.Queues {
@@ -112,9 +118,9 @@ func New(config Config) *Table {
 			destinations = t.exchangeID
 		}
 		source, hasSource := t.exchangeID[b.Source]
-		target, hasTarget := destinations[b.Destination]
-		if hasSource && hasTarget {
-			t.targets[i] = target
+		destination, hasDestination := destinations[b.Destination]
+		if hasSource && hasDestination {
+			t.targets[i] = target{destination, b.ToExchange}
 			t.exchanges[source].bindings = append(t.exchanges[source].bindings, int32(i))
 		}
 	}

@@ -17,7 +17,10 @@ func IsWildcard(word string) bool { return word == "*" || word == "#" }
 // node is a state in a trie of topic patterns, in which * stands for one word
 // and # for any number of them.
 type node struct {
-	words      map[string]*node
+	// Most nodes have one word after them, which then costs no map.
+	word       string
+	next       *node
+	words      map[string]*node // the others
 	star, hash *node
 	ends       []int32 // the patterns that end here
 	loops      bool    // reached by #, so any word leads back here
@@ -49,11 +52,22 @@ func (n *node) child(word string, marks *int32) *node {
 		}
 		return n.star
 	}
-	if n.words == nil {
-		n.words = map[string]*node{}
-	}
-	if n.words[word] == nil {
+	switch {
+	case n.after(word) != nil:
+	case n.next == nil:
+		n.word, n.next = word, &node{}
+	case n.words == nil:
+		n.words = map[string]*node{word: {}}
+	default:
 		n.words[word] = &node{}
+	}
+	return n.after(word)
+}
+
+// after returns the node that follows by a literal word, or nil.
+func (n *node) after(word string) *node {
+	if n.word == word {
+		return n.next
 	}
 	return n.words[word]
 }
@@ -72,7 +86,7 @@ func (w *walk) matchTopic(root *node, key string) {
 			if n.loops {
 				next = append(next, n)
 			}
-			next = w.enter(next, n.words[word], stamp)
+			next = w.enter(next, n.after(word), stamp)
 			next = w.enter(next, n.star, stamp)
 		}
 		active, next = next, active

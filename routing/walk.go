@@ -75,10 +75,10 @@ func (w *walk) route(exchange, key string, headers map[string]any, visit func(ex
 		e := &t.exchanges[w.pending[i]]
 		w.match(e, headers)
 		for _, b := range w.matched {
-			if t.config.Bindings[b].ToExchange {
-				w.pending = appendOnce(w.pending, t.targets[b], w.exchangeMarks, stamp)
+			if to := t.targets[b]; to.exchange {
+				w.pending = appendOnce(w.pending, to.id, w.exchangeMarks, stamp)
 			} else {
-				w.queues = appendOnce(w.queues, t.targets[b], w.queueMarks, stamp)
+				w.queues = appendOnce(w.queues, to.id, w.queueMarks, stamp)
 			}
 		}
 		diverted := len(w.matched) == 0 && e.alternate != none && e.kind.Predictable()

@@ -112,10 +112,9 @@ func (c *checker) run() {
 }
 
 func (t *Topology) sparseTable() *routing.Table {
-	sparse := *t.objects
-	sparse.Bindings = slices.Clone(sparse.Bindings)
+	var repeats []int
 	seen := map[address]bool{}
-	for i, b := range sparse.Bindings {
+	for i, b := range t.objects.Bindings {
 		if b.ToExchange || b.Generated() {
 			continue
 		}
@@ -126,9 +125,17 @@ func (t *Topology) sparseTable() *routing.Table {
 			continue
 		}
 		if seen[alike] {
-			sparse.Bindings[i] = BindingObject{} // which leads nowhere, and keeps the places of the others
+			repeats = append(repeats, i)
 		}
 		seen[alike] = true
+	}
+	if len(repeats) == 0 {
+		return t.router
+	}
+	sparse := *t.objects
+	sparse.Bindings = slices.Clone(sparse.Bindings)
+	for _, i := range repeats {
+		sparse.Bindings[i] = BindingObject{} // which leads nowhere, and keeps the places of the others
 	}
 	return sparse.compile(nil)
 }

@@ -24,7 +24,7 @@ func (t *Topology) expand() {
 		}
 	}
 
-	o := &Objects{}
+	o := t.roomForObjects()
 	t.objects, t.written = o, map[int]*Binding{}
 	for _, e := range t.Exchanges {
 		o.Exchanges = append(o.Exchanges, ExchangeObject{
@@ -45,6 +45,20 @@ func (t *Topology) expand() {
 		o.Policies = append(o.Policies, p.PolicyObject)
 	}
 	t.router = o.compile(routes)
+}
+
+// roomForObjects sizes the lists for what most files need, since growing them
+// would be a good part of the cost of loading a large one.
+func (t *Topology) roomForObjects() *Objects {
+	queues, bindings := 0, 0
+	for _, q := range t.Queues {
+		queues, bindings = queues+2+len(q.Retry.Delays), bindings+len(q.Bindings)
+	}
+	return &Objects{
+		Exchanges: make([]ExchangeObject, 0, len(t.Exchanges)+queues),
+		Queues:    make([]QueueObject, 0, queues),
+		Bindings:  make([]BindingObject, 0, bindings+queues),
+	}
 }
 
 // addBindings adds bindings of the file, and notes which object each becomes.

@@ -59,7 +59,7 @@ func (r *report) checkReferences(t *Topology) {
 // checkGeneratedNames reports the generated names that are taken or too long.
 func (r *report) checkGeneratedNames(t *Topology) {
 	type object struct{ kind, name string }
-	generated := map[object]Purpose{}
+	generated := make(map[object]Purpose, len(t.objects.Queues)+len(t.objects.Exchanges))
 	check := func(o object, p Purpose, declared *Origin) {
 		if !p.Generated() {
 			return

@@ -21,9 +21,9 @@ type reach struct {
 // checkReachable reports the queues that only the default exchange can reach.
 func (c *checker) checkReachable() {
 	r := &reach{checker: c, entering: map[string][]string{}, queues: map[string]bool{}}
-	for source := range c.outgoing {
-		if e, declared := c.exchanges[source]; !declared || !e.Internal || e.External {
-			r.enter(source, "#")
+	for _, b := range c.allBindings() {
+		if e, declared := c.exchanges[b.Exchange]; !declared || !e.Internal || e.External {
+			r.enter(b.Exchange, "#")
 		}
 	}
 	for _, e := range c.Exchanges {

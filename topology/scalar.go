@@ -46,6 +46,9 @@ func (v value) hidesPattern(line int, form *regexp.Regexp) bool {
 		return false
 	}
 	bare := blankQuoted(text)
+	if !strings.Contains(bare, "#") {
+		return false
+	}
 	m := form.FindStringSubmatchIndex(bare)
 	if m == nil {
 		return false

@@ -26,6 +26,9 @@ var quantity = regexp.MustCompile(`^(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})\s*([a-z
 
 // scale multiplies a decimal number by a unit, exactly, and drops any fraction.
 func scale(number string, unit int64) (int64, bool) {
+	if n, err := strconv.ParseInt(number, 10, 64); err == nil {
+		return n * unit, n <= math.MaxInt64/max(unit, 1)
+	}
 	r, ok := new(big.Rat).SetString(number)
 	if !ok {
 		return 0, false
