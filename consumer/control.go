@@ -25,13 +25,14 @@ func (c *Consumer) Health() error {
 
 // QueueStats is a snapshot of one queue in this consumer.
 type QueueStats struct {
-	Queue       string
-	Concurrency int                  // handlers allowed at the moment
-	Bounds      topology.Concurrency // the range that Concurrency moves in
-	Prefetch    int
-	Running     int // handlers at work
-	Waiting     int // messages fetched and not yet started
-	Held        int // messages that wait here for their next attempt
+	Queue         string
+	Concurrency   int                  // handlers allowed at the moment
+	Bounds        topology.Concurrency // the range that Concurrency moves in
+	Prefetch      int
+	FixedPrefetch bool // the prefetch does not follow the concurrency, and so caps it
+	Running       int  // handlers at work
+	Waiting       int  // messages fetched and not yet started
+	Held          int  // messages that wait here for their next attempt
 }
 
 // Stats describes the queues being consumed, by name. It is empty outside Run.
@@ -42,9 +43,10 @@ func (c *Consumer) Stats() []QueueStats {
 	}
 	stats := make([]QueueStats, len(lanes))
 	for i, l := range lanes {
-		load := l.pool.load()
+		load, p := l.pool.load(), l.plan.Load()
 		stats[i] = QueueStats{
-			Queue: l.name, Concurrency: load.limit, Bounds: l.plan.Load().concurrency, Prefetch: int(l.prefetch.Load()),
+			Queue: l.name, Concurrency: load.limit, Bounds: p.concurrency,
+			Prefetch: int(l.prefetch.Load()), FixedPrefetch: p.prefetch > 0 || !p.resizable(),
 			Running: load.running, Waiting: load.waiting, Held: load.held,
 		}
 	}

@@ -139,7 +139,7 @@ func (r remote) Pools() map[string]control.QueuePool {
 	for _, q := range r.consumer.Stats() {
 		pools[q.Queue] = control.QueuePool{
 			Range:    control.Range{Min: q.Bounds.Min, Max: q.Bounds.Max, Current: q.Concurrency},
-			Prefetch: q.Prefetch, Running: q.Running, Waiting: q.Waiting,
+			Prefetch: q.Prefetch, FixedPrefetch: q.FixedPrefetch, Running: q.Running, Waiting: q.Waiting, Held: q.Held,
 		}
 	}
 	return pools

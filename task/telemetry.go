@@ -65,7 +65,10 @@ func shownArguments(r *protocol.Request) (args, kwargs string) {
 	if hasArgs && hasKwargs {
 		return args, kwargs
 	}
-	plainArgs, plainKwargs := r.Display()
+	plainArgs, plainKwargs := "[]", "{}"
+	if len(r.Args)+len(r.Kwargs) > 0 {
+		plainArgs, plainKwargs = r.Display()
+	}
 	if !hasArgs {
 		args = plainArgs
 	}

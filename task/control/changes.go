@@ -192,12 +192,15 @@ func (s *Server) resize(only, done string, change func(Range) Range) (string, er
 	}
 	ranges := make([]Range, len(queues))
 	for i, queue := range queues {
-		r := change(pools[queue].Range)
+		pool := pools[queue]
+		r := change(pool.Range)
 		switch {
 		case r.Max < 1:
 			return "", fmt.Errorf("queue %q would be left with no concurrency; use cancel_consumer to stop it", queue)
 		case r.Max > maxConcurrency:
 			return "", fmt.Errorf("queue %q: concurrency is at most %d", queue, maxConcurrency)
+		case pool.FixedPrefetch && r.Max > max(pool.Max, pool.Prefetch):
+			return "", fmt.Errorf("queue %q has a fixed prefetch of %d, so no more tasks than that can run; change the topology", queue, pool.Prefetch)
 		case r.Min > r.Max:
 			return "", fmt.Errorf("queue %q: min %d is above max %d", queue, r.Min, r.Max)
 		}

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/topology"
 )
 
 const (
@@ -82,7 +83,17 @@ func CancelConsumer(queue string) Command {
 
 // RateLimit sets how often a task may start, such as "10/m". "0" lifts the limit.
 func RateLimit(task, rate string) Command {
-	return Command{"rate_limit", map[string]any{"task_name": task, "rate_limit": rate}}
+	arguments := map[string]any{"task_name": task, "rate_limit": rate}
+	switch r, err := topology.ParseRate(rate); {
+	case err != nil: // workers refuse it, each in its own words
+	case r.Count == 0:
+		arguments["rate_limit"] = 0
+	case r.Per == time.Second || r.Per == time.Minute:
+		arguments["rate_limit"] = r.String()
+	default: // Python reads no other span, such as 10s or a day
+		arguments["rate_limit"] = topology.Rate{Count: r.Count / r.Per.Hours(), Per: time.Hour}.String()
+	}
+	return Command{"rate_limit", arguments}
 }
 
 // TimeLimit sets how long a task may run. 0 means no limit. A Go worker ends

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 )
@@ -65,6 +66,18 @@ type Pool struct {
 	Concurrency    int    `json:"max-concurrency"`
 }
 
+// UnmarshalJSON counts a Python pool's processes, since its max-concurrency stays at what it started with.
+func (p *Pool) UnmarshalJSON(data []byte) error {
+	type plain Pool
+	wire := struct {
+		*plain
+		Processes []json.RawMessage `json:"processes"`
+	}{plain: (*plain)(p)}
+	err := json.Unmarshal(data, &wire)
+	p.Concurrency = cmp.Or(len(wire.Processes), p.Concurrency)
+	return err
+}
+
 // Range is the span within which concurrency follows the backlog.
 type Range struct {
 	Min     int `json:"min"`
@@ -76,8 +89,11 @@ type Range struct {
 type QueuePool struct {
 	Range
 	Prefetch int `json:"prefetch"`
-	Running  int `json:"running"`
-	Waiting  int `json:"waiting"` // fetched and not yet started
+	// FixedPrefetch is set if the prefetch does not follow the concurrency, and so caps it.
+	FixedPrefetch bool `json:"fixed_prefetch"`
+	Running       int  `json:"running"`
+	Waiting       int  `json:"waiting"` // fetched and not yet started
+	Held          int  `json:"held"`    // waiting in the worker for their time
 }
 
 // Broker is the node that a worker is connected to.

@@ -136,11 +136,24 @@ func BenchmarkOneTask(b *testing.B) {
 		{Type: TaskStarted, TaskID: id, Time: time.Now()},
 		{Type: TaskSucceeded, TaskID: id, Result: "3", Time: time.Now()},
 	}
-	var body []byte
-	for b.Loop() {
-		body = body[:0]
+	encode := func(body []byte) []byte {
 		for i := range events {
-			body = appendEvent(body, &events[i], testSender)
+			body = appendEvent(append(body, "[,,"[i]), &events[i], testSender)
 		}
+		return append(body, ']')
 	}
+	body := encode(nil)
+	b.Run("encode", func(b *testing.B) {
+		for b.Loop() {
+			body = encode(body[:0])
+		}
+	})
+	b.Run("decode", func(b *testing.B) {
+		var d decoder
+		for b.Loop() {
+			if got, err := d.decode(body); len(got) != len(events) {
+				b.Fatal(got, err)
+			}
+		}
+	})
 }

@@ -3,10 +3,13 @@ package events
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"math"
 	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 )
 
 // record is an event as it stands on the wire. utcoffset is not read: the
@@ -49,6 +52,11 @@ type record struct {
 // defaultFrequency is what Celery assumes of a worker that names none, in seconds.
 const defaultFrequency = 60
 
+var (
+	strict  = jsontext.AllowDuplicateNames(true)
+	lenient = jsonv1.DefaultOptionsV1()
+)
+
 // decoder reads messages, and reuses its memory from one to the next.
 type decoder struct {
 	records []record
@@ -59,16 +67,12 @@ type decoder struct {
 // empty, and an event that does not say what it is about is left out. The
 // result is valid until the next call.
 func (d *decoder) decode(body []byte) ([]Event, error) {
-	clear(d.records[:cap(d.records)]) // Unmarshal would keep the fields that an event lacks
-	var err error
-	if bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")) {
-		err = json.Unmarshal(body, &d.records)
-	} else {
-		d.records = append(d.records[:0], record{})
-		err = json.Unmarshal(body, &d.records[0])
-	}
-	if _, partial := errors.AsType[*json.UnmarshalTypeError](err); err != nil && !partial {
-		return nil, err
+	// The strict reading is faster, since the lenient one checks the syntax first.
+	if d.read(body, strict) != nil {
+		err := d.read(body, lenient)
+		if _, partial := errors.AsType[*jsonv1.UnmarshalTypeError](err); err != nil && !partial {
+			return nil, err
+		}
 	}
 	d.events = d.events[:0]
 	for i := range d.records {
@@ -79,6 +83,15 @@ func (d *decoder) decode(body []byte) ([]Event, error) {
 		d.events = append(d.events, r.event())
 	}
 	return d.events, nil
+}
+
+func (d *decoder) read(body []byte, options json.Options) error {
+	clear(d.records[:cap(d.records)]) // Unmarshal would keep the fields that an event lacks
+	if bytes.HasPrefix(bytes.TrimSpace(body), []byte("[")) {
+		return json.Unmarshal(body, &d.records, options)
+	}
+	d.records = append(d.records[:0], record{})
+	return json.Unmarshal(body, &d.records[0], options)
 }
 
 func (r *record) event() Event {

@@ -3,7 +3,8 @@ package events
 import (
 	"strconv"
 	"time"
-	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/amqproute/amqproute/internal/printable"
 )
@@ -89,29 +90,8 @@ func (o object) seconds(name string, d time.Duration) object {
 }
 
 func (o object) quote(s string) object {
-	const hex = "0123456789abcdef"
-	o = append(o, '"')
-	copied := 0
-	for i := 0; i < len(s); {
-		c := s[i]
-		if c >= ' ' && c < utf8.RuneSelf && c != '"' && c != '\\' {
-			i++
-			continue
-		}
-		r, size := utf8.DecodeRuneInString(s[i:])
-		o = append(o, s[copied:i]...)
-		switch {
-		case c < ' ':
-			o = append(o, '\\', 'u', '0', '0', hex[c>>4], hex[c&0xf])
-		case c < utf8.RuneSelf:
-			o = append(o, '\\', c)
-		default:
-			o = utf8.AppendRune(o, r) // U+FFFD for a byte that is not UTF-8
-		}
-		i += size
-		copied = i
-	}
-	return append(append(o, s[copied:]...), '"')
+	o, _ = jsontext.AppendQuote(o, s) // after an error, U+FFFD stands for the bytes that are not UTF-8
+	return o
 }
 
 func cut(s string, limit int) string {
