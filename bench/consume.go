@@ -41,33 +41,44 @@ func (j *job) consume(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var handled atomic.Int64
-	all := make(chan struct{})
+	handled, timeRun := j.tally()
 	c.Handle(workQueue, func(context.Context, *consumer.Message) error {
-		if handled.Add(1) == int64(j.count) {
-			close(all)
-		}
+		handled()
 		return nil
 	})
+	return timeRun(ctx, c.Run)
+}
 
-	ctx, stop := context.WithCancel(ctx)
-	var runErr error
-	stopped := make(chan struct{})
-	err = j.Time(j.count, func() error {
-		go func() {
-			defer close(stopped)
-			runErr = c.Run(ctx)
-		}()
-		select {
-		case <-all:
-			return nil
-		case <-stopped:
-			return fmt.Errorf("the consumer stopped after %d messages", handled.Load())
+// tally returns a function for a handler to call, and one that times run until
+// that has happened for each message, and then stops it.
+func (j *job) tally() (handled func(), timeRun func(ctx context.Context, run func(context.Context) error) error) {
+	var count atomic.Int64
+	all := make(chan struct{})
+	handled = func() {
+		if count.Add(1) == int64(j.count) {
+			close(all)
 		}
-	})
-	stop()
-	<-stopped
-	return errors.Join(err, runErr)
+	}
+	return handled, func(ctx context.Context, run func(context.Context) error) error {
+		ctx, stop := context.WithCancel(ctx)
+		var runErr error
+		stopped := make(chan struct{})
+		err := j.Time(j.count, func() error {
+			go func() {
+				defer close(stopped)
+				runErr = run(ctx)
+			}()
+			select {
+			case <-all:
+				return nil
+			case <-stopped:
+				return fmt.Errorf("the consumer stopped after %d messages", count.Load())
+			}
+		})
+		stop()
+		<-stopped
+		return errors.Join(err, runErr)
+	}
 }
 
 // park moves the queue's messages to its dead queue, as a failing handler does.

@@ -15,6 +15,8 @@ func main() {
 		consumeSuite,
 		commandSuite,
 		memorySuite,
+		eventsSuite,
+		autoscaleSuite,
 		routeSuite,
 		checkSuite,
 	)
