@@ -154,7 +154,7 @@ func (j *job) runSumsWithListener(ctx context.Context) error {
 	listening.Go(func() {
 		n := 0
 		for d := range deliveries {
-			if n += bytes.Count(d.Body, []byte(`"uuid"`)); d.RoutingKey == "worker.offline" {
+			if n += bytes.Count(d.Body, []byte(`{"type":"task-`)); d.RoutingKey == "worker.offline" {
 				break
 			}
 		}

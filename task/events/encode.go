@@ -32,8 +32,10 @@ func appendEvent(dst []byte, e *Event, sender object) []byte {
 	case TaskSent, TaskReceived:
 		o = o.text("name", e.Name).text("args", e.Args).text("kwargs", e.Kwargs).
 			optional("root_id", e.RootID).optional("parent_id", e.ParentID).whole("retries", int64(e.Retries)).
-			moment("eta", e.ETA).moment("expires", e.Expires).
-			text("queue", e.Queue).text("exchange", e.Exchange).text("routing_key", e.RoutingKey)
+			moment("eta", e.ETA).moment("expires", e.Expires).text("queue", e.Queue)
+		if e.Type == TaskSent || e.RoutingKey != "" {
+			o = o.text("exchange", e.Exchange).text("routing_key", e.RoutingKey)
+		}
 	case TaskSucceeded:
 		o = o.text("result", e.Result).seconds("runtime", e.Runtime)
 	case TaskFailed, TaskRetried:

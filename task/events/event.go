@@ -83,7 +83,8 @@ type Event struct {
 	RootID, ParentID string
 	Retries          int
 	ETA, Expires     time.Time
-	// Python workers leave these three out of TaskReceived.
+	// Each of these is empty where the sender does not say it. In TaskReceived,
+	// a Go worker gives the queue, and a Python one none.
 	Queue, Exchange, RoutingKey string
 
 	// TaskSucceeded.
