@@ -2,6 +2,7 @@ package monitor_test
 
 import (
 	"fmt"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -160,7 +161,9 @@ func TestOutagesAreShownAndSurvived(t *testing.T) {
 
 func TestAnEmptyVHostBehindAProxy(t *testing.T) {
 	s := newSite(t, "").start()
-	proxy := httptest.NewServer(http.StripPrefix("/ops", httputil.NewSingleHostReverseProxy(must(url.Parse(s.url)))))
+	forward := httputil.NewSingleHostReverseProxy(must(url.Parse(s.url)))
+	forward.ErrorLog = slog.NewLogLogger(slog.DiscardHandler, 0) // leaving a page cancels its refresh
+	proxy := httptest.NewServer(http.StripPrefix("/ops", forward))
 	defer proxy.Close()
 	s.url = proxy.URL + "/ops"
 	b := s.browse().open("/")

@@ -195,14 +195,27 @@ func (m *Monitor) give(r *request, o order) (orderOutcome, error) {
 	return outcome, err
 }
 
-// greet asks each worker that appears to send task events, once, so that a
-// person can turn them off again. It returns when ctx ends.
+// greet asks each worker that appears to send task events. It asks until the
+// worker answers, since one can be heard before it listens, and then no more, so
+// that a person can turn them off again. It returns when ctx ends.
 func (m *Monitor) greet(ctx context.Context) {
+	const trying = 2 * time.Minute // a worker may have no remote control at all
+	deadlines := map[string]time.Time{}
 	for broker.Sleep(ctx, 250*time.Millisecond) {
-		if names := m.history.Arrivals(); len(names) > 0 {
-			if err := m.control.Send(ctx, control.EnableEvents(), control.Target{Workers: names}); err != nil && ctx.Err() == nil {
-				m.log.Warn("cannot ask workers to send task events", "workers", len(names), "error", err)
-			}
+		for _, name := range m.history.Arrivals() {
+			deadlines[name] = time.Now().Add(trying)
+		}
+		maps.DeleteFunc(deadlines, func(_ string, deadline time.Time) bool { return time.Now().After(deadline) })
+		if len(deadlines) == 0 {
+			continue
+		}
+		replies, err := m.control.Call(ctx, control.EnableEvents(), control.Target{Workers: slices.Collect(maps.Keys(deadlines))})
+		for _, reply := range replies {
+			delete(deadlines, reply.Worker)
+		}
+		if err != nil {
+			m.log.Debug("not every worker has turned on task events", "error", err)
+			broker.Sleep(ctx, time.Second)
 		}
 	}
 }
