@@ -1,7 +1,6 @@
 package main
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
@@ -43,13 +42,13 @@ func flagHelp(flag cli.Flag) string {
 	if !ok {
 		return dashed(flag.Names()[0])
 	}
-	var names []string
-	for _, name := range slices.Backward(flag.Names()) {
-		names = append(names, dashed(name))
-	}
-	line := strings.Join(names, ", ")
-	if len(names) == 1 {
-		line = "    " + line
+	line := "    " + dashed(flag.Names()[0])
+	for _, alias := range flag.Names()[1:] {
+		if len(alias) == 1 {
+			line = dashed(alias) + ", " + strings.TrimSpace(line)
+		} else {
+			line += ", " + dashed(alias)
+		}
 	}
 	parts := strings.Split(doc.GetUsage(), "`")
 	if len(parts) > 2 {
