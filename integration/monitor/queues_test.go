@@ -94,9 +94,10 @@ func TestALargeGraphShowsWhatMatters(t *testing.T) {
 		routes += fmt.Sprintf("  - {task: \"t%02d.*\", exchange: tasks}\n", i)
 	}
 	s := newSite(t, file+routes).start()
+	s.want(s.send("/flow", ""), http.StatusOK, "The first 24 queues are drawn")
 	s.publish("tasks", "t57.x", amqp.Publishing{})
 	s.await("/flow", `data-name="q57"`)
-	for path, want := range map[string]int{"/flow": 12, "/flow?q=t40.x": 1, "/flow?all=1": 60} {
+	for path, want := range map[string]int{"/flow": 1, "/flow?q=t40.x": 1, "/flow?all=1": 60} {
 		page := s.send(path, "").text
 		if queues, routes := strings.Count(page, `"node queue`), strings.Count(page, `"node task`); queues != want || routes != want {
 			t.Errorf("%s draws %d queues and %d routes, want %d of each", path, queues, routes, want)

@@ -11,7 +11,7 @@ import (
 const (
 	// A graph of more than drawnQueues shows only the traced queues or the most
 	// urgent, until all are asked for.
-	drawnQueues = 12
+	drawnQueues = 24
 	// Of an exchange with more than drawnRoutes, such a graph shows only the routes that bear on it.
 	drawnRoutes = 8
 	shownDrift  = 30
@@ -83,9 +83,11 @@ func (v *flowView) worthDrawing(m *model) []string {
 	}
 	var names []string
 	for _, q := range ranked(v.Queues, "attention") {
-		names = append(names, q.Name)
+		if q.urgency() > 0 {
+			names = append(names, q.Name)
+		}
 	}
-	if names == nil { // the broker has not been read
+	if names == nil {
 		for _, q := range m.topo.Queues {
 			names = append(names, q.Name)
 		}

@@ -58,10 +58,10 @@ func span(d time.Duration) string {
 		return fmt.Sprintf("%.0f min", d.Minutes())
 	case d >= time.Second:
 		return brief(d.Seconds()) + " s"
-	case d >= 100*time.Microsecond:
+	case d >= time.Millisecond:
 		return brief(d.Seconds()*1e3) + " ms"
 	}
-	return "<0.1 ms"
+	return fmt.Sprint(d.Microseconds(), " µs")
 }
 
 // relative says how long ago a time was, or how far ahead it is.

@@ -4,6 +4,7 @@
 package history
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -121,8 +122,8 @@ func (h *History) Search(q Query) (page []Task, total int) {
 	defer h.mu.Unlock()
 	for _, r := range []*ring{&h.recent, &h.kept} {
 		for t := range r.newestFirst {
-			if !is(q.State, t.State) || !is(q.Name, t.Name) || !is(q.Worker, t.Worker) || !is(q.ParentID, t.ParentID) ||
-				q.Text != "" && !t.mentions(q.Text, lower) {
+			if !is(q.State, t.State) || !is(q.Name, cmp.Or(t.Name, unnamedKind)) || !is(q.Worker, t.Worker) ||
+				!is(q.ParentID, t.ParentID) || q.Text != "" && !t.mentions(q.Text, lower) {
 				continue
 			}
 			if total++; total > q.Offset && len(page) < q.Limit {

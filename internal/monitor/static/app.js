@@ -107,6 +107,8 @@ async function act(button) {
   }
   if (busy || (confirm && !(await confirmed(confirm, button.textContent.trim())))) return;
   busy = true;
+  const shown = $("[data-still]")?.dataset.still; // or the next fetch could choose another queue
+  if (shown) history.replaceState(null, "", shown);
   button.ariaBusy = "true";
   try {
     const response = await fetch(address(post), {
@@ -127,9 +129,7 @@ async function act(button) {
 
 async function search(form) {
   const fields = [...new FormData(form)].filter(([, value]) => value !== "");
-  const url = new URL(location.href);
-  url.search = new URLSearchParams(fields);
-  history.replaceState(null, "", url);
+  history.replaceState(null, "", "?" + new URLSearchParams(fields));
   await refresh();
   const canvas = $(".canvas");
   const lit = canvas && $(".node.queue.lit", canvas);
