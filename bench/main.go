@@ -19,5 +19,6 @@ func main() {
 		autoscaleSuite,
 		routeSuite,
 		checkSuite,
+		monitorSuite,
 	)
 }
