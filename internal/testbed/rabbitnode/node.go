@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -87,13 +88,33 @@ func (n *Node) Restart(ctx context.Context) error {
 	if n.process, err = child.Start(cmd); err != nil {
 		return err
 	}
-	for _, port := range []int{n.managementPort, n.amqpPort} {
-		if err := n.process.AwaitPort(ctx, port); err != nil {
-			n.Kill()
-			return fmt.Errorf("start rabbitmq-server: %w\n%s", err, excerpt(logPath))
-		}
+	if err := n.awaitReady(ctx); err != nil {
+		n.Kill()
+		return fmt.Errorf("start rabbitmq-server: %w\n%s", err, excerpt(logPath))
 	}
 	return nil
+}
+
+// awaitReady waits for more than open ports: the management API listens, and
+// answers 500, before the node has finished starting.
+func (n *Node) awaitReady(ctx context.Context) error {
+	for {
+		if err := n.process.AwaitPort(ctx, n.amqpPort); err != nil {
+			return err
+		}
+		request, err := http.NewRequestWithContext(ctx, http.MethodGet, n.ManagementURL()+"/api/overview", nil)
+		if err != nil {
+			return err
+		}
+		request.Close = true
+		if response, err := http.DefaultClient.Do(request); err == nil {
+			_ = response.Body.Close()
+			if response.StatusCode < http.StatusInternalServerError {
+				return nil
+			}
+		}
+		time.Sleep(50 * time.Millisecond)
+	}
 }
 
 // SetMemoryAlarm raises or clears a real memory alarm, which blocks publishers
