@@ -216,7 +216,7 @@ func TestRefusals(t *testing.T) {
 		"Latin-1":        {"version: 1\nvhost: caf\xe9\n", "f.yaml:2:11: error: the file is not UTF-8"},
 		"bare UTF-16":    {"v\x00h\x00", "save it as UTF-8"},
 		"code fence":     {"```yaml\nversion: 1\n```\n", "Markdown code fence"},
-		"wide space":     {"version: 1\nvhost:\u00a0a\nowns: a\n", "f.yaml:2:7: error: this is a non-breaking"},
+		"wide space":     {"vhost:\u00a0a\n\nowns: a\n", "f.yaml:1:7: error: this is a non-breaking"},
 		"escape codes":   {"vhost: \x1b[2J", `control character '\x1b'`},
 	} {
 		_, err := topology.Parse("f.yaml", []byte(c.text))

@@ -6,7 +6,6 @@ import (
 	"sort"
 	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 )
 
@@ -17,6 +16,7 @@ var (
 	unquotedPattern = regexp.MustCompile(`(?:[\[,]|: |- )\s*(\*(?:\.[^\s,\]}]*)?)\s*(?:[,\]}#]|$)|(?:[\[,]|[\[{].*: )\s*(#(?:\.[^\s,\]}]*)?)\s*[,\]}]`)
 	comment         = regexp.MustCompile(`(?:^|\s)#`)
 	unquotedEnv     = regexp.MustCompile(`(?:^|\s)[\[{].*?(\$\{[^}]*\})`)
+	oddSpace        = regexp.MustCompile(`(?:^ *-?|:)([^\P{Zs} ])`)
 	yamlError       = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)`)
 	unknownAnchor   = regexp.MustCompile(`^unknown anchor '(.*)' referenced`)
 )
@@ -107,12 +107,15 @@ func lineFault(line string, suspect bool, anchor []string) (cause, fix string, o
 	if strings.HasPrefix(line, "```") {
 		return "this line is a Markdown code fence", "remove it, and the one that pairs with it", 0
 	}
-	if !suspect {
-		return "", "", 0
-	}
 	bare := blankQuoted(line)
 	if m := comment.FindStringIndex(bare); m != nil {
 		bare = bare[:m[0]]
+	}
+	if m := oddSpace.FindStringSubmatchIndex(bare); m != nil { // the parser trips over it only on a later line
+		return "this is a non-breaking or wide space, which YAML takes for a letter", "replace it with a plain space", m[2]
+	}
+	if !suspect {
+		return "", "", 0
 	}
 	if anchor != nil {
 		if i := strings.Index(bare, "*"+anchor[1]); i >= 0 {
@@ -123,9 +126,6 @@ func lineFault(line string, suspect bool, anchor []string) (cause, fix string, o
 	}
 	if i := strings.IndexByte(line, '\t'); i >= 0 && strings.Trim(line[:i], " ") == "" {
 		return "this line is indented with a tab and others with spaces, so its depth is unclear", "indent it with spaces", i
-	}
-	if i := strings.IndexFunc(bare, func(r rune) bool { return r > unicode.MaxASCII && unicode.IsSpace(r) }); i >= 0 {
-		return "this is a non-breaking or wide space, which YAML takes for a letter", "replace it with a plain space", i
 	}
 	if m := unquotedEnv.FindStringSubmatchIndex(bare); m != nil {
 		return "inside brackets or braces, YAML misreads the braces of " + line[m[2]:m[3]], "put the whole value in quotes", m[2]

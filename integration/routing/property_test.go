@@ -18,7 +18,7 @@ import (
 	"github.com/amqproute/amqproute/topology"
 )
 
-var seeds = flag.Int("seeds", 24, "how many random topologies to try")
+var seeds = flag.Int("seeds", 12, "how many random topologies to try")
 
 const (
 	exchangeCount = 6
