@@ -48,12 +48,22 @@ func newScene(t *testing.T, file string) *scene {
 	t.Helper()
 	topo, err := topology.Parse("topology.yaml", []byte(file))
 	require.NoError(t, err)
-	vhost := brokertest.New(t, topo)
+	s := sceneOn(t, brokertest.New(t, topo), file)
+	s.record()
+	return s
+}
+
+func sceneOn(t *testing.T, vhost *brokertest.VHost, file string) *scene {
 	s := &scene{t: t, vhost: vhost, began: time.Now()}
 	s.Shell = clitest.New(t, "AMQPROUTE_URL="+vhost.URL, "AMQPROUTE_MANAGEMENT_URL="+vhost.ManagementURL)
 	s.Write("topology.yaml", file)
+	return s
+}
 
-	conn, err := amqp.Dial(vhost.URL)
+// record consumes "jobs" for as long as the broker stays up.
+func (s *scene) record() {
+	t := s.t
+	conn, err := amqp.Dial(s.vhost.URL)
 	require.NoError(t, err)
 	s.channel, err = conn.Channel()
 	require.NoError(t, err)
@@ -68,7 +78,6 @@ func newScene(t *testing.T, file string) *scene {
 		}
 	})
 	t.Cleanup(func() { _ = conn.Close(); recording.Wait() })
-	return s
 }
 
 func (s *scene) deliveries() []amqp.Delivery {

@@ -180,3 +180,18 @@ func TestApplicationsInOneVHost(t *testing.T) {
 	s.awaitFiring("other")
 	s.awaitFiring("tick")
 }
+
+func TestANewcomerSendsWhatItsPredecessorOwed(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, ticking)
+	stuck := s.join("--url", s.vhost.URL+"?heartbeat=600")
+	s.awaitFiring("tick")
+	s.awaitMembers(1)
+	stuck.Signal(syscall.SIGSTOP)
+	letPass(5)
+	s.join()
+	stuck.Signal(os.Kill)
+	s.awaitFiring("tick")
+	_, gaps := s.account("tick")
+	require.Zero(t, gaps)
+}

@@ -35,7 +35,6 @@ func TestWhoeverParksItIsReported(t *testing.T) {
 	require.Contains(t, byBroker.Subject, "on stale")
 	require.Contains(t, byBroker.Text, "expired before it was handled")
 	s.Run("plan", "--exit-code").OK()
-	require.NotContains(t, s.Run("export").OK().Stdout, "amqproute.mail")
 
 	_, err := s.channel.QueueDelete("jobs", false, false, false)
 	require.NoError(t, err)

@@ -41,7 +41,7 @@ func TestTheSecondSignalForcesTheStop(t *testing.T) {
 	p := sh.Start(append([]string{"consume", "jobs"}, untilReleased...)...)
 	p.Await("started")
 	p.Signal(syscall.SIGTERM)
-	p.Await("stopping")
+	p.Await("INFO stopping")
 	p.Signal(syscall.SIGTERM)
 	p.Wait().Fails("second signal")
 	sh.Run("consume", "jobs", "--count", "1").OK("slow")
