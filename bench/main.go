@@ -17,6 +17,7 @@ func main() {
 		memorySuite,
 		eventsSuite,
 		autoscaleSuite,
+		tasksSuite,
 		routeSuite,
 		checkSuite,
 		monitorSuite,

@@ -23,9 +23,10 @@ func exportCommand() command {
 			"amqproute export > topology.yaml",
 			"amqproute export --from definitions.json --vhost shop > topology.yaml",
 			"amqproute export --format definitions > definitions.json",
+			"amqproute export --format celery > celeryconfig.py",
 		},
 		flags: []cli.Flag{
-			choiceFlag("format", "write as `FORMAT`", "yaml", "definitions"),
+			choiceFlag("format", "write as `FORMAT`", "yaml", "definitions", "celery"),
 			&cli.StringFlag{Name: "from", TakesFile: true, Usage: "read the definitions file at `PATH`, or - for stdin"},
 			&cli.StringFlag{Name: "vhost", Usage: "the vhost `NAME` to read, or to write definitions for"},
 		},
@@ -41,6 +42,7 @@ func runExport(ctx context.Context, in *invocation) error {
 	return map[string]func(context.Context, *invocation) error{
 		"yaml":        exportYAML,
 		"definitions": exportDefinitions,
+		"celery":      exportCelery,
 	}[format](ctx, in)
 }
 
@@ -122,4 +124,20 @@ func exportDefinitions(_ context.Context, in *invocation) error {
 	definitions, err := export.Definitions(topo, r.VHost())
 	_, writeErr := in.out.Write(definitions)
 	return cmp.Or(err, writeErr)
+}
+
+func exportCelery(_ context.Context, in *invocation) error {
+	topo, err := in.topology()
+	if err != nil {
+		return err
+	}
+	settings, err := export.Celery(topo)
+	if err != nil {
+		return err
+	}
+	if in.Bool("json") {
+		return in.json(map[string]string{"python": settings})
+	}
+	_, err = in.out.WriteString(settings)
+	return err
 }

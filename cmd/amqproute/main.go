@@ -38,6 +38,8 @@ func commands() []command {
 		consumeCommand(),
 		statusCommand(),
 		deadCommand(),
+		callCommand(),
+		resultCommand(),
 		beatCommand(),
 		scheduleCommand(),
 		controlCommand(),
