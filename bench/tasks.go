@@ -43,11 +43,25 @@ func runningTasks(env *harness.Env, load taskLoad, bound float64) harness.Compar
 	if load.redis {
 		ours, theirs = ours/2, theirs/2
 	}
+	concurrency := 1
+	if load.redis { // enough for the round trips to be shared
+		concurrency = 256
+	}
 	c := harness.Comparison{Title: "run empty tasks, " + load.String(), Sides: []harness.Side{
-		load.side("amqproute", func(s *taskSite, ctx context.Context) error { return s.runInGo(ctx, ours, 64) }),
+		load.side("amqproute", func(s *taskSite, ctx context.Context) error { return s.runInGo(ctx, ours, concurrency) }),
 	}}
 	if load.redis {
 		c.Sides = append(c.Sides, load.side("amqproute, concurrency 1", func(s *taskSite, ctx context.Context) error { return s.runInGo(ctx, ours/4, 1) }))
+	} else {
+		// All that the broker can deliver: this loop only counts the messages.
+		const ceiling = "amqp091 multi-ack"
+		c.Sides = append(c.Sides, load.side(ceiling, func(s *taskSite, ctx context.Context) error {
+			if err := s.fill(ctx, ours); err != nil {
+				return err
+			}
+			return (&job{Run: s.Run, vhost: s.vhost, workload: workload{count: ours}}).consumeMultiAck(ctx)
+		}))
+		c.Targets = append(c.Targets, harness.Target{Metric: harness.Rate, Side: "amqproute", Against: ceiling})
 	}
 	for workers := 1; workers <= env.Size(2, 1); workers++ {
 		name := "Celery, solo × " + strconv.Itoa(workers)

@@ -117,12 +117,13 @@ func (s *taskSite) fill(ctx context.Context, count int, opts ...task.Option) err
 
 func sendAsCelery(_ context.Context, m *publisher.Message) func(error) {
 	headers := map[string]any{
-		"shadow": nil, "eta": nil, "expires": nil, "group": nil, "group_index": nil, "retries": 0, "timelimit": []any{nil, nil},
+		"lang": "py", "root_id": m.ID, "shadow": nil, "eta": nil, "expires": nil, "group": nil, "group_index": nil, "retries": 0, "timelimit": []any{nil, nil},
 		"parent_id": nil, "argsrepr": "()", "kwargsrepr": "{}", "origin": "gen1234@host", "ignore_result": true,
 		"replaced_task_nesting": 0, "stamped_headers": nil, "stamps": map[string]any{},
 	}
 	maps.Copy(headers, m.Headers)
 	m.Headers, m.Delay, m.ReplyTo = headers, 0, "6f1c0b9e-3d52-4a7b-9c11-0e8f5a2d7b43"
+	m.CorrelationID, m.ContentEncoding = m.ID, "utf-8"
 	m.Body = []byte(`[[], {}, {"callbacks": null, "errbacks": null, "chain": null, "chord": null}]`)
 	return nil
 }

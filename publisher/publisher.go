@@ -9,7 +9,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -48,7 +47,7 @@ type Hook func(ctx context.Context, m *Message) (done func(error))
 // Messages from one goroutine reach a queue in the order of their calls.
 type Publisher struct {
 	topology atomic.Pointer[topology.Topology]
-	vhost    string
+	dialer   *broker.Dialer
 	hooks    []Hook
 	box      *outbox.Box
 	idPrefix string
@@ -74,7 +73,7 @@ func New(ctx context.Context, config Config) (*Publisher, error) {
 		return nil, err
 	}
 	p := &Publisher{
-		vhost: dialer.Endpoints()[0].VHost, hooks: slices.Clone(config.Hooks), box: box,
+		dialer: dialer, hooks: slices.Clone(config.Hooks), box: box,
 		idPrefix: rand.Text()[:16] + "-",
 	}
 	p.topology.Store(config.Topology)
@@ -84,11 +83,11 @@ func New(ctx context.Context, config Config) (*Publisher, error) {
 // SetTopology routes later messages by another topology, which must already be
 // applied to the broker. If it names another vhost, the old one stays.
 func (p *Publisher) SetTopology(topo *topology.Topology) error {
-	switch {
-	case topo == nil:
+	if topo == nil {
 		return errors.New("the topology is nil")
-	case topo.VHost != "" && topo.VHost != p.vhost:
-		return fmt.Errorf("the topology is for vhost %q, but the publisher is connected to %q", topo.VHost, p.vhost)
+	}
+	if err := p.dialer.CheckVHost(topo.VHost); err != nil {
+		return err
 	}
 	p.topology.Store(topo)
 	return nil

@@ -78,8 +78,8 @@ func message(s *protocol.Signature, parent *protocol.Request) (outgoing, error) 
 	}
 	// The expiry stays in its header. Were the broker to act on it, the caller would get no result.
 	m := publisher.Message{
-		Task: r.Task, Queue: s.Options.Queue, Key: s.Options.RoutingKey, ID: r.ID, CorrelationID: r.ID,
-		Headers: encoded.Headers, Body: encoded.Body, ContentType: encoded.ContentType, ContentEncoding: "utf-8",
+		Task: r.Task, Queue: s.Options.Queue, Key: s.Options.RoutingKey, ID: r.ID,
+		Headers: encoded.Headers, Body: encoded.Body, ContentType: encoded.ContentType,
 		ReplyTo: encoded.ReplyTo, Priority: encoded.Priority,
 	}
 	if m.Queue == "" {

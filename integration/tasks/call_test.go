@@ -108,7 +108,7 @@ func TestACountdownWaitsInTheBroker(t *testing.T) {
 	testbed.Eventually(t, "the tasks are in a delay queue and the worker holds none", func() bool {
 		q, err := channel.QueueDeclarePassive("amqproute.delay.8s", true, false, false, false, nil)
 		require.NoError(t, err)
-		return q.Messages == 50 && w.Queues()[0].Held == 0
+		return q.Messages == 50 && w.Stats()[0].Held == 0
 	})
 }
 

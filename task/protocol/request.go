@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -61,7 +62,7 @@ const RetriesHeader = "retries"
 
 // reserved are the headers that Encode writes or that Python gives a meaning.
 var reserved = [...]string{
-	"lang", "task", "id", "root_id", "parent_id", "group", "group_index", "eta", "expires",
+	"task", "id", "root_id", "parent_id", "group", "group_index", "eta", "expires",
 	RetriesHeader, "timelimit", "ignore_result", "compression",
 }
 
@@ -75,7 +76,7 @@ func (r *Request) Encode() (Message, error) {
 	if err != nil {
 		return Message{}, err
 	}
-	h := make(map[string]any, 8+len(r.Headers))
+	h := make(map[string]any, 4+len(r.Headers))
 	if len(r.Args)+len(r.Kwargs) > 0 {
 		h["argsrepr"], h["kwargsrepr"] = r.Display()
 	}
@@ -85,8 +86,8 @@ func (r *Request) Encode() (Message, error) {
 			delete(h, name)
 		}
 	}
-	h["lang"], h["task"], h["id"] = "go", r.Task, r.ID
-	if r.RootID != "" {
+	h["task"], h["id"] = r.Task, r.ID
+	if r.RootID != "" && r.RootID != r.ID {
 		h["root_id"] = r.RootID
 	}
 	if r.ParentID != "" {
@@ -156,6 +157,7 @@ func Decode(m Message) (*Request, error) {
 		ETA: h.time("eta"), Expires: h.time("expires"), TimeLimit: h.timeLimit(),
 		ReplyTo: m.ReplyTo, Priority: m.Priority, Headers: m.Headers,
 	}
+	r.RootID = cmp.Or(r.RootID, r.ID)
 	if ignore, ok := m.Headers["ignore_result"].(bool); ok {
 		r.IgnoreResult = &ignore
 	}

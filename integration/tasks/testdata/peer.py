@@ -135,7 +135,8 @@ def check_chord():
     assert get(chord([go("add", 1, 1), go("add", 2, 2)], total.s())()) == 6
     fan = group(add.s(1), go("add", 2))
     assert get((go("add", 5, 5) | fan | go("sum") | add.s(100))()) == 123
-    raises(ChordError, chord([go("add", 1, 1), go("fail", "x")], total.s())())
+    failed = chord([go("add", 1, 1), go("fail", "x")], total.s())()
+    raises(ChordError, app.AsyncResult(failed.id))
 
 
 def check_nested_chord():
