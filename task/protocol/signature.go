@@ -154,7 +154,7 @@ func (s *Signature) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 		}
 		return fmt.Errorf("a %s has no body", s.Kind)
 	}
-	return nil
+	return checkName("name of a linked task", s.Task)
 }
 
 // Signatures is a list that also decodes from one signature alone.
