@@ -184,6 +184,6 @@ if __name__ == "__main__":
         try:
             globals()["check_" + line.strip()]()
             answer = "ok"
-        except Exception:
+        except Exception:  # noqa: BLE001 - the Go test reports it
             answer = traceback.format_exc()
         print(json.dumps(answer), flush=True)
