@@ -5,6 +5,8 @@ import "time"
 const (
 	// samplePeriod is how often a lane looks at its load.
 	samplePeriod = 50 * time.Millisecond
+	// firstSample comes sooner on a new subscription, so that the prefetch ramps up quickly.
+	firstSample = 5 * time.Millisecond
 	// horizon is how much work is fetched ahead: enough to cover the trip to
 	// the broker, and too little to keep it from another worker.
 	horizon = 50 * time.Millisecond
@@ -13,7 +15,7 @@ const (
 	// calmAfter is how long a lane is underused before its concurrency halves.
 	calmAfter = 3 * time.Second
 
-	maxAhead      = 2000 // a quorum queue gives one consumer no more
+	maxAhead      = 2000
 	maxAheadBytes = 32 << 20
 	// fixedAhead is fetched ahead where the prefetch cannot change.
 	fixedAhead = 64
@@ -25,7 +27,7 @@ const (
 type gauge struct {
 	busy, completed float64 // decaying sums
 	size            float64 // decaying maximum
-	calm            time.Duration
+	calmSince       time.Time
 	calmPeak        int
 }
 
@@ -77,14 +79,14 @@ func (g *gauge) prefetch(l load, current int) int {
 // concurrency returns how many handlers the backlog calls for: twice as many
 // while messages wait for one, and half as many after a calm spell.
 func (g *gauge) concurrency(l load) int {
-	g.calm, g.calmPeak = g.calm+samplePeriod, max(g.calmPeak, l.peak)
+	g.calmPeak = max(g.calmPeak, l.peak)
 	switch {
 	case l.waiting > 0 && l.running >= l.limit:
-		g.calm, g.calmPeak = 0, 0
+		g.calmSince, g.calmPeak = time.Now(), 0
 		return 2 * l.limit
-	case g.calm >= calmAfter:
+	case time.Since(g.calmSince) >= calmAfter:
 		peak := g.calmPeak
-		g.calm, g.calmPeak = 0, 0
+		g.calmSince, g.calmPeak = time.Now(), 0
 		if peak <= l.limit/2 {
 			return l.limit / 2
 		}

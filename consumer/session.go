@@ -17,6 +17,8 @@ import (
 const (
 	// ackDelay is how long a finished delivery may wait for others to share its ack.
 	ackDelay = 2 * time.Millisecond
+	// maxBatch is the most that share one. The broker refills in steps of that size.
+	maxBatch = 100
 )
 
 var errCancelled = errors.New("the broker cancelled the subscription, as it does when the queue is deleted")
@@ -110,7 +112,7 @@ func (s *session) run() error {
 }
 
 func (s *session) serve(closed chan *amqp.Error) (err error) {
-	sample := time.NewTicker(samplePeriod)
+	sample := time.NewTimer(firstSample)
 	defer sample.Stop()
 	timer := time.NewTimer(ackDelay)
 	defer timer.Stop()
@@ -127,6 +129,7 @@ func (s *session) serve(closed chan *amqp.Error) (err error) {
 			armed, due = false, true
 		case <-sample.C:
 			s.adapt()
+			sample.Reset(samplePeriod)
 			due = true
 		case reason := <-closed:
 			return cmp.Or(reason, amqp.ErrClosed)
@@ -134,9 +137,13 @@ func (s *session) serve(closed chan *amqp.Error) (err error) {
 			return nil
 		}
 		var pending bool
+		number := s.number
 		if pending, err = s.advance(due); pending && !armed {
 			timer.Reset(ackDelay)
 			armed = true
+		}
+		if s.number != number {
+			sample.Reset(firstSample)
 		}
 	}
 	return err

@@ -174,7 +174,7 @@ func (s *session) subscribe(prefetch int) (err error) {
 	s.latest = time.Now()
 	s.lane.prefetch.Store(int64(prefetch))
 	s.mu.Lock()
-	s.batch = max(prefetch/4, 1)
+	s.batch = min(max(prefetch/4, 1), maxBatch)
 	s.mu.Unlock()
 	return nil
 }

@@ -98,7 +98,7 @@ func (p *Publisher) SetTopology(topo *topology.Topology) error {
 // first, the error matches ctx.Err(), and also ErrUnknown if the message had
 // been sent; either way the publisher does not send it afterwards.
 func (p *Publisher) Publish(ctx context.Context, m Message) error {
-	pending, err := p.send(ctx, m)
+	pending, err := p.send(ctx, m, p.box.SendAndWait)
 	if err != nil {
 		return err
 	}
@@ -109,7 +109,7 @@ func (p *Publisher) Publish(ctx context.Context, m Message) error {
 // ctx bounds only that wait. The caller may reuse the body and headers at once.
 // The publish has not succeeded until Wait says so.
 func (p *Publisher) PublishAsync(ctx context.Context, m Message) (*Pending, error) {
-	pending, err := p.send(ctx, m)
+	pending, err := p.send(ctx, m, p.box.Send)
 	return (*Pending)(pending), err
 }
 
@@ -126,7 +126,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []Message) error 
 	sent := make([]*outbox.Pending, len(messages))
 	for i, m := range messages {
 		var err error
-		if sent[i], err = p.send(ctx, m); err != nil {
+		if sent[i], err = p.send(ctx, m, p.box.Send); err != nil {
 			fail(i, err)
 		}
 	}
@@ -144,7 +144,7 @@ func (p *Publisher) PublishBatch(ctx context.Context, messages []Message) error 
 	return &failed
 }
 
-func (p *Publisher) send(ctx context.Context, m Message) (*outbox.Pending, error) {
+func (p *Publisher) send(ctx context.Context, m Message, via func(context.Context, outbox.Envelope) (*outbox.Pending, error)) (*outbox.Pending, error) {
 	var done func(error)
 	if len(p.hooks) > 0 {
 		m, done = p.runHooks(ctx, m)
@@ -153,7 +153,7 @@ func (p *Publisher) send(ctx context.Context, m Message) (*outbox.Pending, error
 	envelope, err := p.envelope(&m)
 	if err == nil {
 		envelope.Settled = done
-		pending, err = p.box.Send(ctx, envelope)
+		pending, err = via(ctx, envelope)
 	}
 	if err != nil && done != nil {
 		done(err)

@@ -2,6 +2,7 @@ package outbox
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -73,7 +74,6 @@ func (l *link) write(messages []*Pending) (taken int) {
 			taken++
 		}
 	})
-	signal(l.busy)
 	return taken
 }
 
@@ -134,6 +134,25 @@ func (l *link) settle() {
 			p.settle(verdict(p))
 		}
 		clear(finished)
+	}
+}
+
+// attend does the settler's work for a message whose sender wrote it, until it
+// is confirmed or ctx ends. Whatever is left, the settler is woken for.
+func (l *link) attend(ctx context.Context, p *Pending) {
+	select {
+	case <-l.oldest():
+		var room [1]*Pending
+		for _, finished := range l.collect(room[:0], false) {
+			finished.settle(verdict(finished))
+		}
+		signal(l.idle)
+	case <-p.done:
+	case <-l.dead:
+	case <-ctx.Done():
+	}
+	if !closed(p.done) {
+		signal(l.busy)
 	}
 }
 

@@ -4,6 +4,8 @@
 //
 // Senders add to a queue. One writer goroutine (writer.go) empties it onto a
 // channel, and one settler goroutine (link.go) matches confirms and returns.
+// A waiting sender that finds both idle does their work itself, since waking
+// them would add a twentieth to its round trip.
 package outbox
 
 import (
@@ -64,10 +66,11 @@ type Box struct {
 	capacity, minWeight int64
 	settled, abandoned  atomic.Int64
 
-	mu     sync.Mutex
-	queue  []*Pending
-	closed bool
-	wake   chan struct{}
+	mu      sync.Mutex
+	queue   []*Pending
+	closed  bool
+	resting *writer // set while the writer goroutine sleeps: holding mu then gives its rights
+	wake    chan struct{}
 
 	stop    context.CancelFunc
 	stopped chan struct{}
@@ -109,6 +112,15 @@ func Open(ctx context.Context, dialer *broker.Dialer, options Options) (*Box, er
 // Send queues a message, and blocks only while the window is full. ctx bounds
 // only that wait. After an error, nothing was sent.
 func (b *Box) Send(ctx context.Context, e Envelope) (*Pending, error) {
+	return b.send(ctx, e, false)
+}
+
+// SendAndWait is Send for a caller that goes straight on to Pending.Finish.
+func (b *Box) SendAndWait(ctx context.Context, e Envelope) (*Pending, error) {
+	return b.send(ctx, e, true)
+}
+
+func (b *Box) send(ctx context.Context, e Envelope, waits bool) (*Pending, error) {
 	frame, err := wire.Measure(e.Exchange, e.Key, &e.Publishing)
 	if err != nil {
 		return nil, err
@@ -119,27 +131,34 @@ func (b *Box) Send(ctx context.Context, e Envelope) (*Pending, error) {
 		return nil, b.notSent(ctx)
 	}
 	b.mu.Lock()
-	if b.closed {
-		b.mu.Unlock()
+	defer b.mu.Unlock()
+	switch {
+	case b.closed:
 		b.window.Release(p.weight)
 		return nil, ErrClosed
-	}
-	b.queue = append(b.queue, p)
-	first := len(b.queue) == 1
-	b.mu.Unlock()
-	if first {
-		signal(b.wake)
+	case waits && len(b.queue) == 0 && b.resting != nil && b.resting.standIn(p):
+	default:
+		if b.queue = append(b.queue, p); len(b.queue) == 1 {
+			signal(b.wake)
+		}
 	}
 	return p, nil
 }
 
-// Publish is Send and then Pending.Finish.
+// Publish is SendAndWait and then Pending.Finish.
 func (b *Box) Publish(ctx context.Context, e Envelope) error {
-	p, err := b.Send(ctx, e)
+	p, err := b.SendAndWait(ctx, e)
 	if err != nil {
 		return err
 	}
 	return p.Finish(ctx)
+}
+
+// rest sets the writer that has nothing to do, or nil when it wakes.
+func (b *Box) rest(w *writer) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.resting = w
 }
 
 // take swaps the queue for an empty slice.

@@ -19,6 +19,7 @@ type Pending struct {
 	box    *Box
 	weight int64
 	frame  int
+	own    *link // set if its sender wrote it, and so must attend to it
 	state  atomic.Uint32
 	done   chan struct{}
 	err    error // set before done closes
@@ -47,6 +48,9 @@ func (p *Pending) Wait(ctx context.Context) error {
 // Finish is a last Wait: if ctx ends first the message is withdrawn, and the
 // error is ErrUnknown only if it had already been written.
 func (p *Pending) Finish(ctx context.Context) error {
+	if p.own != nil {
+		p.own.attend(ctx, p)
+	}
 	if p.await(ctx) {
 		return p.err
 	}

@@ -3,6 +3,7 @@ package outbox
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 
 const (
 	batchBytes    = 64 << 10 // written with one system call
+	standInBytes  = 8 << 10
 	probePatience = time.Second
 	maxStrikes    = 3
 	maxProven     = 1 << 16
@@ -26,6 +28,7 @@ const (
 // (the first to its exchange, the largest so far) travels alone.
 type writer struct {
 	box     *Box
+	link    *link
 	backlog []*Pending // taken from the queue, or waiting to be resent
 	spare   []*Pending
 	proven  map[string]bool // exchanges that have taken a message
@@ -75,6 +78,7 @@ func (w *writer) serve(ctx context.Context, conn *broker.Conn, l *link) {
 
 // pump writes until the link fails.
 func (w *writer) pump(l *link) {
+	w.link = l
 	for {
 		for len(w.backlog) == 0 {
 			clear(w.spare)
@@ -82,16 +86,37 @@ func (w *writer) pump(l *link) {
 				w.backlog = w.spare
 				break
 			}
+			w.box.rest(w)
 			select {
 			case <-w.box.wake:
 			case <-l.dead:
+			}
+			w.box.rest(nil)
+			if closed(l.dead) {
 				return
+			}
+			if l.oldest() != nil {
+				// The senders of a run of confirms wake together. Let them all add
+				// their next messages, to share one write and the broker's next fsync.
+				runtime.Gosched()
 			}
 		}
 		if !w.step(l) {
 			return
 		}
 	}
+}
+
+// standIn writes a message on its sender's goroutine, and reports whether it
+// did. With nothing in flight the socket is empty, so a small one cannot block.
+func (w *writer) standIn(p *Pending) bool {
+	l := w.link
+	if p.frame+len(p.envelope.Body) > standInBytes || !w.routine(p, l.conn.Config.FrameSize) || l.oldest() != nil ||
+		l.conn.Blocked() != "" || l.write([]*Pending{p}) == 0 {
+		return false
+	}
+	p.own = l
+	return true
 }
 
 // step deals with the head of the backlog, and reports whether the link is alive.
@@ -132,6 +157,7 @@ func (w *writer) routine(p *Pending, frameLimit int) bool {
 
 func (w *writer) write(l *link, n int) bool {
 	taken := l.write(w.backlog[:n])
+	signal(l.busy)
 	w.backlog = w.backlog[taken:]
 	if taken < n && !l.channel.IsClosed() {
 		l.conn.Abort()
@@ -163,7 +189,10 @@ func (w *writer) probe(l *link, p *Pending) bool {
 // If the broker closed it over a message, that message is among them: alone,
 // it fails; with others, each goes alone until it shows.
 func (w *writer) recover(l *link) {
+	l.mu.Lock()
 	doubtful, reason := l.flight, l.reason
+	l.flight = nil
+	l.mu.Unlock()
 	if reason != nil && reason.Server && reason.Code != amqp.ConnectionForced {
 		for _, p := range doubtful {
 			p.suspect = true
