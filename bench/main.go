@@ -18,6 +18,7 @@ func main() {
 		eventsSuite,
 		autoscaleSuite,
 		tasksSuite,
+		applySuite,
 		routeSuite,
 		checkSuite,
 		monitorSuite,
