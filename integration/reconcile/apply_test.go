@@ -141,7 +141,10 @@ func TestApplyCreatesTheVHost(t *testing.T) {
 	require.Equal(t, "create vhost "+name, lines(fresh.plan(text))[0])
 
 	t.Cleanup(func() { s.api(http.MethodDelete, "vhosts/"+url.PathEscape(name), nil) })
-	fresh.apply(text)
+	first, second := fresh.shell(text).Start("apply"), fresh.shell(text).Start("apply")
+	first.Wait().OK()
+	second.Wait().OK()
+	require.Empty(t, fresh.plan(text).Changes)
 	require.Contains(t, s.api(http.MethodGet, "queues/"+url.PathEscape(name), nil), `"name":"q.dead"`)
 
 	s.shell(text).Run("apply").Fails("names vhost", s.Name)

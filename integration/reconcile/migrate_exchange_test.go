@@ -56,6 +56,12 @@ func TestExchangeInUseIsNotReplaced(t *testing.T) {
 		s.apply(before + feeder)
 		s.refuse(after+feeder, migrate, "queue feeder passes messages on to it", "safe steps")
 	})
+	t.Run("alternate exchange by policy", func(t *testing.T) {
+		s := newSite(t)
+		const policy = "\npolicies: {p: {pattern: ^x$, apply_to: exchanges, definition: {alternate-exchange: amq.fanout}}}"
+		s.apply(before + policy)
+		s.refuse(after+policy, migrate, `policy "p" may give it an alternate exchange`)
+	})
 	t.Run("exclusive queue", func(t *testing.T) {
 		s := newSite(t)
 		s.apply(before)

@@ -52,7 +52,7 @@ func (c *Client) Exchanges(ctx context.Context, vhost string) ([]Exchange, error
 
 // Queues lists a vhost's queues.
 func (c *Client) Queues(ctx context.Context, vhost string) ([]Queue, error) {
-	return get[[]Queue](ctx, c, path("queues", vhost)+withoutStats)
+	return get[[]Queue](ctx, c, path("queues", vhost)+withoutStats+"&columns=name,type,durable,auto_delete,exclusive,arguments")
 }
 
 // Bindings lists a vhost's bindings, those of the default exchange included.

@@ -77,6 +77,12 @@ func (d *comparison) exchangeRefusal(name string) string {
 			return fmt.Sprintf("%s %s passes messages on to it, and those would be lost while it is replaced. %s", need.kind, need.name, byHand)
 		}
 	}
+	fed := slices.ContainsFunc(live.Bindings, func(b topology.BindingObject) bool { return b.ToExchange && b.Destination == name })
+	for _, p := range live.Policies {
+		if fed && p.Definition[argAlternate] != nil {
+			return fmt.Sprintf("policy %q may give it an alternate exchange, which its stand-in would lack. %s", p.Name, byHand)
+		}
+	}
 	for _, b := range d.live.exclusiveBindings {
 		if b.Source == name {
 			return fmt.Sprintf("only its owner could bind the exclusive queue %s again: stop that program first", b.Destination)
@@ -131,9 +137,13 @@ func (l limits) check(messages, bytes int64) error {
 // a migration that the counts show to be unsafe.
 func (r *Reconciler) weighMigrations(ctx context.Context, d *comparison) error {
 	queues := filter(slices.Collect(d.plan.all), func(c *Change) bool { return c.Action == Migrate && c.Kind == Queue })
+	if len(queues) == 0 {
+		return nil
+	}
+	feeders := d.defaultFeeders()
 	var asked []string
 	for _, c := range queues {
-		asked = append(append(asked, c.Name, scaffoldName(holding, c.Name)), d.defaultFeeders(c.Name)...)
+		asked = append(append(asked, c.Name, scaffoldName(holding, c.Name)), feeders[c.Name]...)
 	}
 	counts, err := r.countNamed(ctx, asked)
 	if err != nil {
@@ -154,21 +164,22 @@ func (r *Reconciler) weighMigrations(ctx context.Context, d *comparison) error {
 			}
 			bytes = stats.Bytes
 		}
-		if err := cmp.Or(room.check(int64(backlog), bytes), checkFeeders(d.defaultFeeders(c.Name), counts)); err != nil {
+		if err := cmp.Or(room.check(int64(backlog), bytes), checkFeeders(feeders[c.Name], counts)); err != nil {
 			c.Refusal = "it cannot be migrated yet, because " + err.Error()
 		}
 	}
 	return nil
 }
 
-// defaultFeeders names the queues that dead-letter to a queue through the default
-// exchange. Nobody can pause those.
-func (d *comparison) defaultFeeders(queue string) []string {
-	var feeders []string
+// defaultFeeders names, for each queue, the others that dead-letter to it through
+// the default exchange. Nobody can pause those.
+func (d *comparison) defaultFeeders() map[string][]string {
+	feeders := map[string][]string{}
 	for i := range d.live.Objects.Queues {
 		q := &d.live.Objects.Queues[i]
-		if s := d.policies.settings(q); q.Name != queue && s[argDeadExchange] == "" && s[argDeadKey] == queue {
-			feeders = append(feeders, q.Name)
+		settings := d.policies.settings(q)
+		if target, ok := settings[argDeadKey].(string); ok && target != q.Name && settings[argDeadExchange] == "" {
+			feeders[target] = append(feeders[target], q.Name)
 		}
 	}
 	return feeders

@@ -95,14 +95,14 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 		_ = box.Close(moving) // whatever is unconfirmed was not acked
 	}()
 
-	failures := make([]error, len(changes))
+	failures, feeders := make([]error, len(changes)), d.defaultFeeders()
 	var group errgroup.Group
 	group.SetLimit(min(maxMigrations, max(int(r.conn.Config.ChannelMax)/4, 1)))
 	for i, c := range changes {
 		settings := d.policies.settings(c.queue)
 		m := &migration{
 			run: r, d: d, change: c, ch: &channel{conn: r.conn}, reader: reader, box: box, moving: moving, name: c.Name,
-			holding: holdingQueue(c.queue, settings), newRoom: limitsOf(settings), feeders: d.defaultFeeders(c.Name),
+			holding: holdingQueue(c.queue, settings), newRoom: limitsOf(settings), feeders: feeders[c.Name],
 		}
 		if old := d.have.queues[c.Name]; old != nil {
 			m.oldRoom = limitsOf(d.policies.settings(old))
