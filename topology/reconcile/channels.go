@@ -15,7 +15,7 @@ import (
 
 // maxChannels is how many calls are in flight at once. The broker serves each
 // channel in turn, and writes concurrent declarations to disk together.
-const maxChannels = 64
+const maxChannels = 256
 
 // channel makes calls on an AMQP channel, from one goroutine at a time. A
 // refusal closes an AMQP channel, so the next call opens another.
