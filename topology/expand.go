@@ -113,6 +113,8 @@ func (o *Objects) addDeadQueue(name, owner string) {
 	o.Queues = append(o.Queues, QueueObject{Purpose: purpose, Name: name, Type: Quorum, Durable: true, Arguments: map[string]any{
 		argQueueType:     string(Quorum),
 		argDeliveryLimit: unreachableLimit,
+		// Should a policy limit its length, the oldest parked messages are not dropped.
+		argOverflow: rejectPublish,
 	}})
 	o.addInlet(name, purpose)
 }

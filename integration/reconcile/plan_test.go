@@ -73,7 +73,7 @@ func TestPolicyThatDropsMessagesIsRefused(t *testing.T) {
 		"expiry":    {"policies", policy(".*", "expires", 1000), `policy "theirs" sets expires on queue "q.retry.1m"`},
 		"overflow":  {"policies", policy(`\.retry\.`, "overflow", "drop-head"), `sets overflow on queue "q.retry.1m"`},
 		"lookahead": {"policies", policy(`^(?!amq\.)`, "message-ttl", 3600000), `sets message-ttl on queue "q.dead"`},
-		"operator":  {"operator-policies", policy("dead$", "max-length", 10), `operator policy "theirs" sets max-length on queue "q.dead"`},
+		"operator":  {"operator-policies", policy("dead$", "message-ttl", 10), `operator policy "theirs" sets message-ttl on queue "q.dead"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t)
