@@ -140,7 +140,7 @@ func TestConcurrentCallsGetTheirOwnReplies(t *testing.T) {
 	s := newScene(t)
 	s.worker("go@test")
 	var calls sync.WaitGroup
-	for _, id := range strings.Split("abcdefgh", "") {
+	for id := range strings.SplitSeq("abcdefgh", "") {
 		calls.Go(func() {
 			replies, err := s.control.Call(t.Context(), control.Revoke(id), control.Target{Workers: []string{"go@test"}, Wait: patience})
 			if assert.NoError(t, err) && assert.Len(t, replies, 1) {

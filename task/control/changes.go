@@ -38,20 +38,21 @@ var changes = map[string]func(*Server, context.Context, arguments) (string, erro
 		a.Terminate = true
 		return s.revoke(ctx, a)
 	},
-	"enable_events": func(s *Server, _ context.Context, _ arguments) (string, error) {
-		return s.setEvents(true, "enabled"), nil
-	},
-	"disable_events": func(s *Server, _ context.Context, _ arguments) (string, error) {
-		return s.setEvents(false, "disabled"), nil
-	},
-	"heartbeat": func(s *Server, _ context.Context, _ arguments) (string, error) {
+	"enable_events":  sure(func(s *Server) string { return s.setEvents(true, "enabled") }),
+	"disable_events": sure(func(s *Server) string { return s.setEvents(false, "disabled") }),
+	"heartbeat": sure(func(s *Server) string {
 		s.worker.Heartbeat()
-		return "heartbeat sent", nil
-	},
-	"shutdown": func(s *Server, _ context.Context, _ arguments) (string, error) {
+		return "heartbeat sent"
+	}),
+	"shutdown": sure(func(s *Server) string {
 		s.worker.Shutdown()
-		return "shutting down", nil
-	},
+		return "shutting down"
+	}),
+}
+
+// sure adapts a change that takes no arguments and cannot fail.
+func sure(change func(*Server) string) func(*Server, context.Context, arguments) (string, error) {
+	return func(s *Server, _ context.Context, _ arguments) (string, error) { return change(s), nil }
 }
 
 // arguments are those of all the commands together. As in Celery, others are ignored.

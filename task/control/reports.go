@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -62,12 +63,13 @@ func (s *Server) stats() celeryStats {
 }
 
 func (s *Server) report() string {
-	text := fmt.Sprintf("software: amqproute\nplatform: %s %s/%s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	var text strings.Builder
+	fmt.Fprintf(&text, "software: amqproute\nplatform: %s %s/%s\n", runtime.Version(), runtime.GOOS, runtime.GOARCH)
 	settings := s.worker.Settings()
 	for _, name := range slices.Sorted(maps.Keys(settings)) {
-		text += name + ": " + settings[name] + "\n"
+		fmt.Fprintf(&text, "%s: %s\n", name, settings[name])
 	}
-	return text
+	return text.String()
 }
 
 type celeryRequest struct {

@@ -33,7 +33,8 @@ func (b *backlog) add(e *Event, sender object) {
 		b.dropped++
 		return
 	case len(b.open) == 0:
-		b.open, b.spare = append(b.spare[:0], '['), nil
+		b.open, b.spare = b.spare[:0], nil
+		b.open = append(b.open, '[')
 		signal(b.begun)
 	default:
 		b.open = append(b.open, ',')
