@@ -11,7 +11,7 @@ import (
 
 // Exception is a task's failure, as Result.Get returns it. A handler can
 // return one to raise a particular class in a Python caller.
-type Exception = protocol.Exception
+type Exception = protocol.Exception //nolint:errname // Celery's word
 
 const celeryExceptions = "celery.exceptions"
 

@@ -41,7 +41,7 @@ func TestResult(t *testing.T) {
 	require.Equal(t, "5\n", waiting.Wait().OK().Stdout)
 	sh.Run("result", id).OK("SUCCESS 5\n")
 
-	s.failure(fail.With("red \x1b[31m", task.ID("bad")))
+	_ = s.failure(fail.With("red \x1b[31m", task.ID("bad")))
 	require.NotContains(t, sh.Run("result", "bad").Exits(1, "FAILURE ValueError: red").Stdout, "\x1b")
 	status := clitest.JSON[map[string]string](sh.Run("result", "bad", "--json").Exits(1))
 	require.Equal(t, []string{"FAILURE", "ValueError: red \x1b[31m"}, []string{status["state"], status["error"]})

@@ -127,9 +127,9 @@ func TestLinks(t *testing.T) {
 	linked := receive(s, notes)
 	require.Equal(t, []string{"3", "root", res.ID}, []string{string(linked.Args[0]), linked.RootID, linked.ParentID})
 
-	s.failure(task.Chain(value(1), fail.With("x", task.ID("culprit")), plus(1)).OnSuccess(note.Piped()).OnFailure(note.Piped()))
+	_ = s.failure(task.Chain(value(1), fail.With("x", task.ID("culprit")), plus(1)).OnSuccess(note.Piped()).OnFailure(note.Piped()))
 	require.Equal(t, `"culprit"`, noted())
 
-	s.failure(task.Chord([]task.Step{fail.With("x"), fail.With("y")}, sum.Piped(task.ID("body"))).OnFailure(note.Piped()))
+	_ = s.failure(task.Chord([]task.Step{fail.With("x"), fail.With("y")}, sum.Piped(task.ID("body"))).OnFailure(note.Piped()))
 	require.Equal(t, `"body"`, noted())
 }

@@ -88,7 +88,9 @@ func TestArgumentsThatDoNotFitSayWhy(t *testing.T) {
 }
 
 func TestPythonsTypesDecodeIntoWhatSuitsThem(t *testing.T) {
-	tagged := func(kind, value string) string { return fmt.Sprintf(`[{"__type__": %q, "__value__": %s}]`, kind, value) }
+	tagged := func(kind, value string) string {
+		return fmt.Sprintf(`[{"__type__": %q, "__value__": %s}]`, kind, value)
+	}
 	id := uuid.MustParse("6f1c0b9e-3d52-4a7b-9c11-0e8f5a2d7b43")
 	hex := tagged("uuid", `{"hex": "6f1c0b9e3d524a7b9c110e8f5a2d7b43"}`)
 	fits(t, hex, `{}`, id)

@@ -35,7 +35,7 @@ type Signature struct {
 	// Body is what follows the members of a chord.
 	Body *Signature `json:"-"`
 	// Other holds the keys that mean nothing here, to be passed on.
-	Other jsontext.Value `json:",embed"`
+	Other jsontext.Value `json:",embed"` //nolint:staticcheck // a tag of encoding/json/v2
 }
 
 // Options are the options of Celery's apply_async. Times are in seconds.
@@ -67,7 +67,7 @@ type Options struct {
 	LinkError  Signatures `json:"link_error,omitempty"`
 
 	// Other holds the options that mean nothing here, to be passed on.
-	Other jsontext.Value `json:",embed"`
+	Other jsontext.Value `json:",embed"` //nolint:staticcheck // a tag of encoding/json/v2
 }
 
 // Request returns the call that the signature of a single task stands for, if it is sent at now.

@@ -111,7 +111,7 @@ func text(v Value) string {
 
 // Exception is a task's failure as Celery records it. A Go handler can return
 // one to raise a particular class in a Python caller.
-type Exception struct {
+type Exception struct { //nolint:errname // Celery's word
 	// Type and Module name the class, such as ValueError in builtins.
 	Type      string
 	Module    string
