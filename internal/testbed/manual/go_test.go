@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -18,7 +19,7 @@ import (
 	"github.com/amqproute/amqproute/internal/testbed/manual"
 )
 
-// The Go blocks of a page are checked as one function, in which each block
+// The Go excerpts of a page are checked as one function, in which each block
 // sees the names of those before it and of testdata/context.go.
 func TestGoMatchesThePackages(t *testing.T) {
 	t.Parallel()
@@ -83,7 +84,7 @@ func newGoChecker(t *testing.T) *goChecker {
 // compile returns the file that holds each package's compiled declarations.
 func compile(t *testing.T, paths []string) map[string]string {
 	t.Helper()
-	list := exec.CommandContext(t.Context(), "go", append([]string{"list", "-export", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...)
+	list := exec.CommandContext(t.Context(), "go", append([]string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, paths...)...)
 	list.Stderr = t.Output()
 	out, err := list.Output()
 	if err != nil {
@@ -106,27 +107,32 @@ func (c *goChecker) parse(t *testing.T, source string) *ast.File {
 	return file
 }
 
-// check returns the type errors in blocks, apart from names that go unused.
+// check returns the type errors in blocks. Only a whole program must use all that it declares.
 func (c *goChecker) check(t *testing.T, blocks []manual.Snippet) (problems []error) {
 	t.Helper()
 	var functions, statements, closing strings.Builder
 	for _, block := range blocks {
 		placed := fmt.Sprintf("\n//line %s\n\n%s", block.Place, block.Text)
-		if strings.HasPrefix(block.Text, "func ") {
+		switch first, _, _ := strings.Cut(block.Text, " "); first {
+		case "package":
+			problems = append(problems, c.typeErrors(t, placed)...)
+		case "func":
 			functions.WriteString(placed)
-		} else {
+		default:
 			statements.WriteString("{" + placed)
 			closing.WriteString("}")
 		}
 	}
-	file := c.parse(t, c.context+functions.String()+"\nfunc _() {"+statements.String()+closing.String()+"}")
-	config := types.Config{Importer: c.importer, Error: func(err error) {
-		if !strings.Contains(err.Error(), " and not used") {
-			problems = append(problems, err)
-		}
-	}}
-	_, _ = config.Check("manual", c.files, []*ast.File{file}, nil) // its errors are in problems
-	return problems
+	excerpts := c.typeErrors(t, c.context+functions.String()+"\nfunc _() {"+statements.String()+closing.String()+"}")
+	unused := func(err error) bool { return strings.Contains(err.Error(), " and not used") }
+	return append(problems, slices.DeleteFunc(excerpts, unused)...)
+}
+
+func (c *goChecker) typeErrors(t *testing.T, source string) (all []error) {
+	t.Helper()
+	config := types.Config{Importer: c.importer, Error: func(err error) { all = append(all, err) }}
+	_, _ = config.Check("manual", c.files, []*ast.File{c.parse(t, source)}, nil) // it returns the first of all
+	return all
 }
 
 var qualifiedName = regexp.MustCompile(`^\*?([a-z]+)\.([A-Z]\w*)`)

@@ -32,7 +32,6 @@ import (
 )
 
 type (
-	SMS     struct{ Mobile, Code string }
 	Receipt struct{}
 	Mail    struct{}
 	Page    struct{}
@@ -51,6 +50,7 @@ var (
 
 	send    func(context.Context, []byte) error
 	deliver func(context.Context, Mail) error
+	text    func(ctx context.Context, mobile, code string) (Receipt, error)
 
 	Fetch   = task.Define[string, string]("fetch")
 	Resize  = task.Define[Size, string]("resize")
