@@ -93,6 +93,10 @@ func field(value any, depth int) (any, error) {
 		return v.Float(), nil
 	case v.Kind() == reflect.String:
 		return v.String(), nil
+	case v.Kind() == reflect.Bool:
+		return v.Bool(), nil
+	case v.Kind() == reflect.Slice && v.Type().Elem().Kind() == reflect.Uint8: // such as json.RawMessage
+		return append([]byte{}, v.Bytes()...), nil
 	case v.Kind() == reflect.Slice || v.Kind() == reflect.Array:
 		return array(v, depth+1)
 	case v.Kind() == reflect.Map && v.Type().Key().Kind() == reflect.String:
