@@ -9,6 +9,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -17,6 +18,9 @@ import (
 	"github.com/amqproute/amqproute/internal/outbox"
 	"github.com/amqproute/amqproute/topology"
 )
+
+// maxPending bounds the window, since room for the return of every message is set aside at the start.
+const maxPending = 1 << 16
 
 // Config configures a Publisher. Only URL is required.
 type Config struct {
@@ -29,7 +33,8 @@ type Config struct {
 	// Name is shown in the broker's connection list. The default names the program and host.
 	Name string
 	// MaxPending and MaxPendingBytes bound the window of unconfirmed messages.
-	// The defaults are 4,096 and 64 MiB. A message larger than the window goes alone.
+	// The defaults are 4,096 (at most 65,536) and 64 MiB. A message larger than
+	// the window goes alone.
 	MaxPending      int
 	MaxPendingBytes int
 	// Logger reports lost connections. The default is slog.Default.
@@ -57,6 +62,9 @@ type Publisher struct {
 // New connects, and fails if no node can be reached or the login is refused.
 // ctx bounds only that: later outages are retried until Close.
 func New(ctx context.Context, config Config) (*Publisher, error) {
+	if config.MaxPending < 0 || config.MaxPending > maxPending || config.MaxPendingBytes < 0 {
+		return nil, fmt.Errorf("MaxPending must be between 0 and %d, and MaxPendingBytes must not be negative", maxPending)
+	}
 	options := broker.Options{URL: config.URL, TLS: config.TLS, Name: config.Name, Logger: config.Logger}
 	if options.Name == "" {
 		options.Name = broker.DefaultName("publisher")

@@ -214,6 +214,14 @@ func TestTheWindowIsBoundedInMessagesAndBytes(t *testing.T) {
 	}
 }
 
+func TestAWindowTooLargeToSetAsideIsRefused(t *testing.T) {
+	t.Parallel()
+	_, err := publisher.New(t.Context(), publisher.Config{MaxPending: 1 << 30})
+	if err == nil || !strings.Contains(err.Error(), "MaxPending") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestUnconfirmedMessagesAreResentUnderTheSameID(t *testing.T) {
 	t.Parallel()
 	s := work(t, "")

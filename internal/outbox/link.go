@@ -77,9 +77,9 @@ func (l *link) write(messages []*Pending) (taken int) {
 	return taken
 }
 
-// quiet waits until nothing is in flight or timeout fires, and reports whether
+// quiet waits until nothing is in flight or timeout closes, and reports whether
 // the link is still alive.
-func (l *link) quiet(timeout <-chan time.Time) bool {
+func (l *link) quiet(timeout <-chan struct{}) bool {
 	for l.oldest() != nil {
 		select {
 		case <-l.idle:

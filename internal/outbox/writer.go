@@ -16,7 +16,7 @@ import (
 const (
 	batchBytes    = 64 << 10 // written with one system call
 	standInBytes  = 8 << 10
-	probePatience = time.Second
+	probePatience = 3 * time.Second
 	maxStrikes    = 3
 	maxProven     = 1 << 16
 )
@@ -168,14 +168,14 @@ func (w *writer) write(l *link, n int) bool {
 // probe sends the head of the backlog with nothing else in flight. For a
 // message that is only untried, a slow queue is not worth a long wait.
 func (w *writer) probe(l *link, p *Pending) bool {
-	exchange, size, suspect := p.envelope.Exchange, len(p.envelope.Body), p.suspect
-	patience := func() <-chan time.Time {
-		if suspect {
-			return nil
-		}
-		return time.After(probePatience)
+	exchange, size := p.envelope.Exchange, len(p.envelope.Body)
+	var timeout <-chan struct{}
+	if !p.suspect {
+		patience, cancel := context.WithTimeout(context.Background(), probePatience)
+		defer cancel()
+		timeout = patience.Done()
 	}
-	if !l.quiet(patience()) || !w.write(l, 1) || !l.quiet(patience()) {
+	if !l.quiet(timeout) || !w.write(l, 1) || !l.quiet(timeout) {
 		return false
 	}
 	if len(w.proven) >= maxProven {
