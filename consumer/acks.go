@@ -10,6 +10,15 @@ import (
 	"github.com/amqproute/amqproute/internal/broker"
 )
 
+// reply is what the broker is told about a delivery.
+type reply uint8
+
+const (
+	ack     reply = iota
+	requeue       // it goes back to the queue
+	reject        // the queue dead-letters it, or drops it if it has nowhere to
+)
+
 // acks knows which of a channel's deliveries are unanswered, and answers the
 // finished ones in as few frames as is safe. One goroutine owns it.
 type acks struct {
@@ -37,36 +46,36 @@ func (a *acks) add(d *delivery) {
 
 // answer sends one ack for the finished run at the front, and one each for
 // those behind an unfinished delivery, which therefore holds up nothing.
-// Requeued deliveries go first, oldest first.
+// Nacks go first, oldest first.
 // Errors show as the channel closing.
 func (a *acks) answer(finished []*delivery) {
 	if len(finished) == 0 {
 		return
 	}
-	var requeued []*delivery
+	var nacked []*delivery
 	for _, d := range finished {
-		if d.requeue && a.deferring {
+		if d.reply == requeue && a.deferring {
 			a.deferred = append(a.deferred, d)
 			continue
 		}
 		delete(a.open, d.DeliveryTag)
-		if d.requeue {
-			requeued = append(requeued, d)
+		if d.reply != ack {
+			nacked = append(nacked, d)
 		}
 	}
-	slices.SortFunc(requeued, func(x, y *delivery) int { return cmp.Compare(x.DeliveryTag, y.DeliveryTag) })
+	slices.SortFunc(nacked, func(x, y *delivery) int { return cmp.Compare(x.DeliveryTag, y.DeliveryTag) })
 	for a.floor < a.last && a.open[a.floor+1] == nil {
 		a.floor++
 	}
-	a.answers, a.answered = a.answers+len(requeued)+1, time.Now()
+	a.answers, a.answered = a.answers+len(nacked)+1, time.Now()
 	a.conn.Batch(func() {
-		for _, d := range requeued {
-			_ = a.channel.Nack(d.DeliveryTag, false, true)
+		for _, d := range nacked {
+			_ = a.channel.Nack(d.DeliveryTag, false, d.reply == requeue)
 		}
 		var run uint64
 		for _, d := range finished {
 			switch {
-			case d.requeue:
+			case d.reply != ack:
 			case d.DeliveryTag <= a.floor:
 				run = max(run, d.DeliveryTag)
 			default:

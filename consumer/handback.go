@@ -21,7 +21,7 @@ const (
 
 func handBack(deliveries []*delivery) {
 	for _, d := range deliveries {
-		d.session.finish(d, true)
+		d.session.finish(d, requeue)
 	}
 }
 
@@ -37,6 +37,24 @@ func (s *session) shed() {
 		return
 	}
 	handBack(s.lane.pool.extract(func(d *delivery) bool { return !d.touched && d.ConsumerTag != s.tag }))
+}
+
+// refresh hands back the few messages that have waited long behind slow handlers,
+// to get them anew. The broker's consumer timeout runs from the delivery, so
+// their own handlers would have too little of it left.
+func (s *session) refresh(oldest time.Time) {
+	p := s.lane.plan.Load()
+	if time.Since(oldest) < p.maxWait || p.prefetch > 0 || !p.resizable() {
+		return
+	}
+	// With room in the window, a newer message could overtake them.
+	if p.ordered() && (s.unacked < s.prefetch || !s.lane.caughtUp) {
+		return
+	}
+	handBack(s.lane.pool.extract(func(d *delivery) bool {
+		n, _ := returns(d)
+		return !d.touched && n+1 < p.spareReturns()
+	}))
 }
 
 // shared reports whether the queue has other consumers. A quorum queue goes on
@@ -104,7 +122,9 @@ func (s *session) drain(closed <-chan *amqp.Error) {
 // end forgets the deliveries, which the broker now delivers again.
 func (s *session) end() {
 	s.dead.Store(true)
+	s.intake.end()
 	s.lane.pool.clear()
+	s.lane.caughtUp = s.lane.caughtUp || len(s.open) > 0
 	if len(s.open) > 0 && s.lane.plan.Load().stream() {
 		var offsets []int64
 		for _, d := range s.open {

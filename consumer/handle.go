@@ -9,18 +9,19 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/wire"
+	"github.com/amqproute/amqproute/topology"
 )
 
-var (
-	errGoexit = errors.New("the handler called runtime.Goexit")
-)
+var errGoexit = errors.New("the handler called runtime.Goexit")
 
 // process is a worker's turn with a delivery.
 func (l *lane) process(d *delivery) {
 	d.plan = l.plan.Load()
 	if !d.touched {
 		d.touched, d.history = true, wire.Recall(&d.Delivery, l.name)
-		d.due = headerTime(d, wire.HeaderDue)
+		if due, expires := headerTime(d, wire.HeaderDue), headerTime(d, wire.HeaderExpires); (!due.IsZero() || !expires.IsZero()) && !l.inherited(d) {
+			d.due, d.expires = due, expires
+		}
 	}
 	if !l.admit(d) {
 		l.pool.refund()
@@ -36,7 +37,8 @@ func (l *lane) process(d *delivery) {
 		l.refuse(d, wire.ReasonCrashed, err)
 		pass.leave()
 	case err != nil:
-		d.session.finish(d, true)
+		l.pool.refund()
+		d.session.finish(d, requeue)
 	default:
 		l.attempt(d, pass)
 	}
@@ -47,19 +49,34 @@ func (l *lane) admit(d *delivery) bool {
 	if d.session.dead.Load() {
 		return false
 	}
-	switch expires := headerTime(d, wire.HeaderExpires); {
+	switch {
 	case d.parking != nil:
 		l.park(d, newMessage(d))
-	case !expires.IsZero() && time.Now().After(expires):
+	case d.expired():
 		l.refuse(d, wire.ReasonExpired, ErrExpired)
 	case !d.due.IsZero() && time.Now().Before(d.due):
 		l.hold(d)
 	case d.Redelivered && d.setback == 0 && nearlyDropped(d):
 		l.renew(d)
-	case d.plan.limiter != nil && d.plan.limiter.Wait(l.intake) != nil:
-		d.session.finish(d, true)
+	case d.plan.limiter != nil && d.plan.limiter.Wait(d.session.intake) != nil:
+		d.session.finish(d, requeue)
+	case d.expired(): // while it waited for the rate limit
+		l.refuse(d, wire.ReasonExpired, ErrExpired)
 	default:
 		return true
+	}
+	return false
+}
+
+func (d *delivery) expired() bool { return !d.expires.IsZero() && time.Now().After(d.expires) }
+
+// inherited reports whether the broker parked the message in this queue. Its
+// times then belong to the queue that it came from.
+func (l *lane) inherited(d *delivery) bool {
+	for queue := range wire.Deaths(&d.Delivery) {
+		if !topology.HoldsFor(queue, l.name) {
+			return true
+		}
 	}
 	return false
 }
@@ -86,7 +103,7 @@ func (l *lane) attempt(d *delivery, pass pass) {
 	defer func() {
 		pass.leave()
 		if err == nil && len(l.engine.config.Hooks) == 0 {
-			d.session.finish(d, false)
+			d.session.finish(d, ack)
 			return
 		}
 		o := l.decide(d, m, err)
@@ -99,7 +116,12 @@ func (l *lane) attempt(d *delivery, pass pass) {
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	err = l.guard(func() error { return l.handler(ctx, m) })
+	err = l.guard(func() error {
+		err := l.handler(ctx, m)
+		// An error that holds a nil pointer may panic when it is unwrapped. Let it do so here.
+		_ = errors.Is(err, errGoexit)
+		return err
+	})
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		err = fmt.Errorf("timed out after %s: %w", d.plan.timeout, err)
 	}
@@ -151,7 +173,7 @@ func (l *lane) refuse(d *delivery, reason string, err error) {
 // retryInPlace waits with the worker in hand. A stream has no other way to
 // bring a message back, and its order is kept.
 func (l *lane) retryInPlace(d *delivery) {
-	if !broker.Sleep(l.intake, time.Until(d.due)) || !l.pool.first(d) {
-		d.session.finish(d, true)
+	if !broker.Sleep(d.session.intake, time.Until(d.due)) || !l.pool.first(d) {
+		d.session.finish(d, requeue)
 	}
 }

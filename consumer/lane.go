@@ -49,6 +49,9 @@ type lane struct {
 	gauge  gauge
 	resume Position
 	once   sync.Once
+	// caughtUp is set once a message that is handed back can no longer lose its
+	// place to those that an earlier consumer returned, or the order is lost anyway.
+	caughtUp bool
 }
 
 func (l *lane) start(e *engine, middleware []Middleware) {
@@ -59,7 +62,7 @@ func (l *lane) start(e *engine, middleware []Middleware) {
 	l.engine, l.resume = e, p.from
 	l.intake, l.stop = context.WithCancel(e.intake)
 	l.pool = newPool(l.process, p.concurrency, e.config.Limit)
-	l.ledger.lane, l.detour.lane = l, l
+	l.ledger.lane, l.ledger.runs, l.detour.lane = l, map[string]*run{}, l
 	l.started, l.done = make(chan error, 1), make(chan struct{})
 	l.trouble.Store(&errStarting)
 	e.lanes.Go(l.run)

@@ -47,10 +47,16 @@ type ledger struct {
 	disabled atomic.Bool // the user may not declare exchanges
 
 	mu       sync.Mutex
-	marks    map[string]int // by prefix: how many to remove when the run ends
-	watching bool           // this process answers for the queue's mark
-	wary     bool           // someone else had left it
-	lastSeen time.Time      // of a redelivered message
+	runs     map[string]*run // of suspects, by the prefix of their marks
+	watching bool            // this process answers for the queue's mark
+	wary     bool            // someone else had left it
+	lastSeen time.Time       // of a redelivered message
+}
+
+// run is a suspect's turn in this process.
+type run struct {
+	marks int // how many to remove when it ends
+	over  chan struct{}
 }
 
 // floor is where a consumer's handlers run, together or one alone.
@@ -74,6 +80,7 @@ type pass struct {
 func (p pass) leave() {
 	if p.mark != "" {
 		p.ledger.erase(p.mark)
+		p.ledger.end(p.mark)
 	}
 	floor := p.ledger.lane.engine.floor
 	floor.busy.Add(-1)
@@ -85,29 +92,37 @@ func (p pass) leave() {
 }
 
 // enter waits until the delivery's handler may run. With errCrashes it must
-// not, but the pass is valid; after any other error the lane is stopping.
+// not, but the pass is valid; after any other error its session is ending.
 func (g *ledger) enter(d *delivery) (pass, error) {
-	l, p := g.lane, pass{ledger: g}
+	floor := g.lane.engine.floor
+	if d.Redelivered && !g.disabled.Load() && g.suspects(d) {
+		return g.enterSuspect(d)
+	}
+	if err := floor.room.Acquire(d.session.intake, 1); err != nil {
+		return pass{}, err
+	}
+	floor.busy.Add(1)
+	return pass{ledger: g}, nil
+}
+
+func (g *ledger) enterSuspect(d *delivery) (p pass, err error) {
+	l, ctx := g.lane, d.session.intake
 	floor := l.engine.floor
-	suspect := d.Redelivered && !g.disabled.Load() && g.suspects(d)
-	if err := floor.room.Acquire(l.intake, 1); err != nil {
+	p = pass{ledger: g, mark: g.prefix(d)}
+	if err = g.begin(ctx, p.mark); err != nil {
 		return p, err
 	}
-	marks := 0
-	if suspect {
-		digest := sha256.New()
-		fmt.Fprintf(digest, "%q %q %q %d ", d.MessageId, d.CorrelationId, d.RoutingKey, d.history.Attempts)
-		digest.Write(d.Body)
-		p.mark = scratchName(l.name, fmt.Sprintf(".crash.%x.0", digest.Sum(nil)[:8]))
-		p.mark = p.mark[:len(p.mark)-1]
-		marks = g.mark(p.mark)
+	if err = floor.room.Acquire(ctx, 1); err != nil {
+		g.end(p.mark)
+		return p, err
 	}
+	marks := g.mark(p.mark)
 	if marks > 1 && marks <= maxMarks {
 		// It must not carry a mark while it only waits for its turn.
 		g.withdraw(p.mark)
 		floor.room.Release(1)
-		var err error
-		if p.alone, err = floor.clear(l.intake); err != nil {
+		if p.alone, err = floor.clear(ctx); err != nil {
+			g.end(p.mark)
 			return p, err
 		}
 		l.log.Warn("running a message alone: a process died while handling it", "key", d.RoutingKey, "id", d.MessageId)
@@ -118,6 +133,42 @@ func (g *ledger) enter(d *delivery) (pass, error) {
 		return p, errCrashes
 	}
 	return p, nil
+}
+
+// prefix is the name of a message's marks, less their number.
+func (g *ledger) prefix(d *delivery) string {
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%q %q %q %d ", d.MessageId, d.CorrelationId, d.RoutingKey, d.history.Attempts)
+	digest.Write(d.Body)
+	name := scratchName(g.lane.name, fmt.Sprintf(".crash.%x.0", digest.Sum(nil)[:8]))
+	return name[:len(name)-1]
+}
+
+// begin waits until no other run has this prefix. Messages that are alike share
+// their marks, and each would take those of the others for crashes.
+func (g *ledger) begin(ctx context.Context, prefix string) error {
+	for {
+		g.mu.Lock()
+		other := g.runs[prefix]
+		if other == nil {
+			g.runs[prefix] = &run{over: make(chan struct{})}
+			g.mu.Unlock()
+			return nil
+		}
+		g.mu.Unlock()
+		select {
+		case <-other.over:
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+func (g *ledger) end(prefix string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	close(g.runs[prefix].over)
+	delete(g.runs, prefix)
 }
 
 // clear waits for the running handlers, and keeps new ones out until done is
@@ -175,10 +226,7 @@ func (g *ledger) mark(prefix string) int {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.marks == nil {
-		g.marks = map[string]int{}
-	}
-	g.marks[prefix] = min(n, maxMarks)
+	g.runs[prefix].marks = min(n, maxMarks)
 	return n
 }
 
@@ -205,10 +253,9 @@ func (g *ledger) take(prefix string) []string {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	var names []string
-	for n := g.marks[prefix]; n > 0; n-- {
-		names = append(names, fmt.Sprint(prefix, n))
+	for r := g.runs[prefix]; r != nil && r.marks > 0; r.marks-- {
+		names = append(names, fmt.Sprint(prefix, r.marks))
 	}
-	delete(g.marks, prefix)
 	return names
 }
 
@@ -243,7 +290,7 @@ func (g *ledger) tidy(force bool) {
 // close removes the marks of handlers that a shutdown leaves behind.
 func (g *ledger) close() {
 	g.mu.Lock()
-	prefixes := slices.Collect(maps.Keys(g.marks))
+	prefixes := slices.Collect(maps.Keys(g.runs))
 	g.mu.Unlock()
 	for _, prefix := range prefixes {
 		g.erase(prefix)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -68,6 +69,8 @@ const (
 	// maxHold is how long a waiting message stays unacked before it is
 	// published again. The broker's consumer timeout is a minute at the least.
 	maxHold = 30 * time.Second
+	// consumerTimeout is the broker's, unless the queue sets its own.
+	consumerTimeout = 30 * time.Minute
 )
 
 // plan is how one queue is consumed: the topology and the options together.
@@ -78,6 +81,7 @@ type plan struct {
 	queue    *topology.Queue
 	limiter  *rate.Limiter // nil without a rate limit
 	maxHold  time.Duration
+	maxWait  time.Duration // of a fetched message for a handler, before it is fetched anew
 }
 
 func newPlan(topo *topology.Topology, name string, o options) (*plan, error) {
@@ -102,10 +106,11 @@ func newPlan(topo *topology.Topology, name string, o options) (*plan, error) {
 	case o.from.offset != nil && topo != nil && q.Type != topology.Stream:
 		return nil, fmt.Errorf("queue %q is not a stream, so it has no offsets", name)
 	}
-	p := &plan{options: o, topology: topo, queue: q, maxHold: maxHold}
+	timeout := consumerTimeout
 	if ms, ok := wire.Int(q.Arguments["x-consumer-timeout"]); ok && ms > 0 {
-		p.maxHold = min(maxHold, time.Duration(ms)*time.Millisecond/2)
+		timeout = time.Duration(min(ms, math.MaxInt32)) * time.Millisecond
 	}
+	p := &plan{options: o, topology: topo, queue: q, maxHold: min(maxHold, timeout/2), maxWait: timeout / 6}
 	if limit := q.RateLimit; limit.Count > 0 {
 		perSecond := limit.Count / limit.Per.Seconds()
 		// Timers are too coarse to pace each message of a high rate, so those get 10 ms of slack.
@@ -144,6 +149,11 @@ func (p *plan) returnLimit() int64 {
 	if _, safe := p.queue.Arguments["x-dead-letter-exchange"]; safe {
 		return 0
 	}
+	return p.spareReturns()
+}
+
+// spareReturns is half of the queue's delivery limit, which by default is 20.
+func (p *plan) spareReturns() int64 {
 	if limit, ok := wire.Int(p.queue.Arguments["x-delivery-limit"]); ok && limit >= 0 {
 		return max(limit/2, 1)
 	}

@@ -29,13 +29,14 @@ type delivery struct {
 	session *session // the only place where it can be acked
 	arrived time.Time
 	offset  int64
-	requeue bool // its answer is a nack
+	reply   reply
 
 	// Set when a worker first takes it.
 	touched bool
 	plan    *plan
 	history wire.History
 	due     time.Time // no handler runs before this
+	expires time.Time // nor after this
 	parking *Outcome  // set while parking it is what remains to be done
 	setback int       // times that publishing its copy has failed
 }
@@ -44,8 +45,9 @@ type delivery struct {
 // calls never overlap, and a delivery is never acked on another one.
 type session struct {
 	acks
-	lane *lane
-	dead atomic.Bool
+	lane   *lane
+	dead   atomic.Bool
+	intake phase // ends with the session or the lane's intake, and with it the waits of its deliveries
 
 	subscription
 	wanted int       // the prefetch that it should have
@@ -63,13 +65,13 @@ type session struct {
 func newSession(l *lane, conn *broker.Conn, channel *amqp.Channel) *session {
 	return &session{
 		acks: acks{conn: conn, channel: channel, open: map[uint64]*delivery{}},
-		lane: l, wake: make(chan struct{}, 1),
+		lane: l, intake: newPhase(l.intake), wake: make(chan struct{}, 1),
 	}
 }
 
 // finish queues the answer to a delivery. It does not block.
-func (s *session) finish(d *delivery, requeue bool) {
-	d.requeue = requeue
+func (s *session) finish(d *delivery, r reply) {
+	d.reply = r
 	s.mu.Lock()
 	s.finished = append(s.finished, d)
 	wake := len(s.finished) == 1 || len(s.finished) == s.batch
@@ -178,6 +180,7 @@ func (s *session) admit(raw *amqp.Delivery) *delivery {
 	if d.ConsumerTag == s.tag {
 		s.unacked++
 	}
+	s.lane.caughtUp = s.lane.caughtUp || !d.Redelivered
 	s.lane.gauge.received(len(d.Body))
 	return d
 }
@@ -218,7 +221,7 @@ func (s *session) flush() {
 	s.deferring = s.lane.intake.Err() != nil && p.ordered() && p.queue.Type != topology.Classic
 	if p.stream() { // it refuses nacks, and keeps the messages anyway
 		for _, d := range finished {
-			d.requeue = false
+			d.reply = ack
 		}
 	}
 	s.answer(finished)

@@ -32,7 +32,7 @@ func (l *lane) settle(d *delivery, m *Message, o Outcome) {
 
 	switch o.Action {
 	case Acked:
-		d.session.finish(d, false)
+		d.session.finish(d, ack)
 	case Requeued:
 		d.due = time.Now().Add(requeuePause)
 		l.hold(d)
@@ -82,6 +82,9 @@ func (d *delivery) copy(exchange string) outbox.Envelope {
 	e := outbox.Envelope{Exchange: exchange, Key: d.history.Key, Publishing: wire.Copy(&d.Delivery)}
 	d.history.Record(e.Headers)
 	delete(e.Headers, wire.HeaderDue)
+	if d.expires.IsZero() {
+		delete(e.Headers, wire.HeaderExpires)
+	}
 	return e
 }
 
@@ -91,7 +94,7 @@ func (d *delivery) copy(exchange string) outbox.Envelope {
 func (l *lane) replace(d *delivery, e outbox.Envelope, then func()) {
 	e.Settled = func(err error) {
 		if err == nil {
-			d.session.finish(d, false)
+			d.session.finish(d, ack)
 		} else {
 			l.setBack(d, err)
 		}
@@ -122,7 +125,7 @@ func (l *lane) keep(d *delivery, wait time.Duration) bool {
 	if !d.session.dead.Load() && l.pool.hold(d, wait) {
 		return true
 	}
-	d.session.finish(d, true)
+	d.session.finish(d, requeue)
 	return false
 }
 
@@ -182,8 +185,9 @@ func (l *lane) park(d *delivery, m *Message) {
 	}
 	exchange, key, ok := d.plan.parking()
 	if !ok {
-		// It has expired on a queue that drops what expires, or it stays in its stream.
-		d.session.finish(d, false)
+		// It has expired, and the queue may have a dead-letter exchange that the
+		// file does not show. Or it stays in its stream.
+		d.session.finish(d, reject)
 		return
 	}
 	e := d.copy(exchange)

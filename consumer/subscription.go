@@ -89,8 +89,11 @@ func (s *session) allowance() int {
 func (s *session) adapt() {
 	l := s.lane
 	load := l.pool.sample()
-	if l.gauge.learn(load) && load.waiting > 2*s.prefetch {
+	switch stalled := l.gauge.learn(load); {
+	case stalled && load.waiting > 2*s.prefetch:
 		s.shed()
+	case stalled:
+		s.refresh(load.oldest)
 	}
 	l.pool.scale(l.gauge.concurrency(load))
 	s.wanted = s.target(l.pool.load())

@@ -2,6 +2,7 @@ package topology
 
 import (
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -41,4 +42,11 @@ func (q *Queue) RetryQueue(delay time.Duration) (name string, ok bool) {
 // RetryDelays returns the delay of each of the queue's retry queues, shortest first.
 func (q *Queue) RetryDelays() []time.Duration {
 	return slices.Compact(slices.Sorted(slices.Values(q.Retry.Delays)))
+}
+
+// HoldsFor reports whether holder is named like a generated queue in which
+// messages wait out a retry or a delay on their way to queue.
+func HoldsFor(holder, queue string) bool {
+	return strings.HasPrefix(holder, queue+".retry.") || holder == queue+".due" ||
+		strings.HasPrefix(holder, delayPrefix) && queue != DelayDeadQueue
 }

@@ -24,7 +24,7 @@ func TestPrefetchAndConcurrencyAreRespected(t *testing.T) {
 		c, stop := s.handle("work", seen.handler(blocked(gate)))
 		s.until("three run and two wait", func() bool { return c.Stats()[0].Running == 3 && c.Stats()[0].Waiting == 2 })
 		s.awaitReady("work", 45)
-		equal(s, "started", seen.len(), 3)
+		equal(s, "started", len(seen.await(s, 3)), 3)
 		open()
 		seen.await(s, 50)
 		must(s, stop())
@@ -198,7 +198,7 @@ func TestLimitFetchesNoMoreThanItHandles(t *testing.T) {
 		c := s.consumer(consumer.Config{Idle: 500 * time.Millisecond})
 		c.Handle("work", seen.handler(nil))
 		must(s, c.Run(s.Context()))
-		equal(s, "handled or left", seen.len()+s.ready("work"), 399)
+		s.awaitReady("work", 399-seen.len())
 	})
 }
 
@@ -317,6 +317,48 @@ func TestRateLimit(t *testing.T) {
 	if took := seen.await(s, 11)[10].at.Sub(began); took < 500*time.Millisecond {
 		t.Errorf("eleven messages took %s", took)
 	}
+}
+
+func TestARateLimitRunsNoHandlerOnAnExpiredMessage(t *testing.T) {
+	t.Parallel()
+	s := work(t, "rate_limit: 20/m")
+	var seen diary
+	s.handle("work", seen.handler(nil))
+	must(t, s.pub.PublishBatch(t.Context(), []publisher.Message{{Task: "first"}, {Task: "second", Expiry: 2 * time.Second}}))
+	s.until("the second has ended somewhere", func() bool { return s.ready("work.dead")+seen.len() == 2 })
+	equal(t, "handler runs", seen.len(), 1)
+}
+
+func TestALostChannelEndsTheWaitForARateLimit(t *testing.T) {
+	t.Parallel()
+	s := work(t, "rate_limit: 1/h")
+	s.fill(2)
+	proxy := s.faulty("")
+	var seen diary
+	c, _ := s.handle("work", seen.handler(nil))
+	seen.await(s, 1)
+	s.until("the second waits for its turn", func() bool { return c.Stats()[0].Waiting == 0 && c.Stats()[0].Running == 1 })
+	proxy.Refuse()
+	proxy.Cut()
+	s.until("the worker is free", func() bool { return c.Stats()[0].Running == 0 })
+	equal(t, "handler runs", seen.len(), 1)
+}
+
+func TestAMessageBehindASlowHandlerIsFetchedAnewInItsOrder(t *testing.T) {
+	eachType(t, "arguments: {x-consumer-timeout: 9000}", func(s *scene) {
+		s.fill(5)
+		gate, open := newGate(s)
+		var seen diary
+		c, _ := s.handle("work", seen.handler(blocked(gate)))
+		s.until("the waiting message has come again", func() bool {
+			waiting := c.Waiting()
+			return len(waiting) == 1 && waiting[0].Redelivered
+		})
+		open()
+		seen.await(s, 5)
+		seen.inOrder(s, 5)
+		equal(s, "the running one came again", seen.all()[0].Redelivered, false)
+	})
 }
 
 func TestHigherPriorityComesFirst(t *testing.T) {

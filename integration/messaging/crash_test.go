@@ -13,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/publisher"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -113,4 +114,29 @@ func TestReturnsWithoutACrashParkNothing(t *testing.T) {
 		s.awaitReady("work", 1)
 		equal(s, "parked", s.ready("work.dead"), 0)
 	})
+}
+
+func TestSuspectsThatAreAlikeAreNotTakenForCrashes(t *testing.T) {
+	t.Parallel()
+	const alike = 8
+	s := work(t, "concurrency: 8")
+	for range alike {
+		s.publish(publisher.Message{Task: "ping", ID: "same"})
+	}
+	for range 2 {
+		s.awaitReady("work", alike)
+		s.channel(func(channel *amqp.Channel) (err error) {
+			for i := 0; i < alike && err == nil; i++ {
+				_, _, err = channel.Get("work", false)
+			}
+			return err
+		})
+	}
+	var seen diary
+	s.handle("work", seen.handler(func(context.Context, *consumer.Message) error {
+		time.Sleep(100 * time.Millisecond) // long enough for the others to find its mark
+		return nil
+	}))
+	s.until("all are handled or parked", func() bool { return seen.len()+s.ready("work.dead") >= alike })
+	equal(t, "parked", s.ready("work.dead"), 0)
 }

@@ -36,12 +36,13 @@ func TestAConsumerNeedsNoConfigurePermission(t *testing.T) {
 		s.fill(300)
 		s.restrict(`{"configure": "^$", "write": "^work\\.", "read": "^work$"}`)
 		var seen diary
-		for _, runs := range []int{20, 40, 60, 600} { // with restarts, so that there are suspects
+		for _, runs := range []int{20, 40, 60} { // with restarts, so that there are suspects
 			_, stop := s.handle("work", seen.handler(failing))
 			seen.await(s, runs)
 			must(s, stop())
 		}
-		s.awaitReady("work.dead", 300)
+		s.handle("work", failing)
+		s.until("all are parked", func() bool { return s.ready("work.dead") >= 300 })
 
 		err := s.publisher(publisher.Config{}).Publish(s.Context(), publisher.Message{Task: "job"})
 		if !errors.Is(err, publisher.ErrRejected) || !strings.Contains(err.Error(), "ACCESS_REFUSED") {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"reflect"
 	"runtime"
 	"strings"
@@ -105,7 +106,8 @@ func TestEveryWayOfFailingEndsInTheDeadQueue(t *testing.T) {
 		"permanent": {func(context.Context, *consumer.Message) error {
 			return fmt.Errorf("wrapped: %w", consumer.Permanent(errBoom))
 		}, "permanent", "wrapped: boom", 1},
-		"timeout": {blocked(nil), "failed", "timed out after 50ms", 2},
+		"nil pointer": {func(context.Context, *consumer.Message) error { return (*fs.PathError)(nil) }, "failed", "nil pointer", 2},
+		"timeout":     {blocked(nil), "failed", "timed out after 50ms", 2},
 		"huge error": {func(context.Context, *consumer.Message) error {
 			return errors.New("a" + strings.Repeat("é", 1<<17))
 		}, "failed", "éé", 2},
@@ -157,6 +159,7 @@ func TestWithNowhereToParkAMessageIsHeldAndRenewed(t *testing.T) {
 	t.Parallel()
 	// A requeue would use up the delivery limit, and the short consumer timeout forces renewals.
 	s := work(t, "dead_letter: none, delivery_limit: 1, arguments: {x-consumer-timeout: 1000}")
+	must(t, s.pub.PublishBatch(t.Context(), []publisher.Message{{Task: "bad"}, {Task: "good"}}))
 	var seen diary
 	_, stop := s.handle("work", seen.handler(func(_ context.Context, m *consumer.Message) error {
 		if m.Task == "bad" {
@@ -164,8 +167,6 @@ func TestWithNowhereToParkAMessageIsHeldAndRenewed(t *testing.T) {
 		}
 		return nil
 	}))
-	s.publish(publisher.Message{Task: "bad"})
-	s.publish(publisher.Message{Task: "good"})
 	runs := seen.await(s, 4)
 	must(t, stop())
 	equal(t, "the second run", runs[1].Task, "good")
@@ -258,6 +259,33 @@ func TestAnExpiredMessageIsParkedUnhandled(t *testing.T) {
 	if seen.len() > 1 || d.Headers["amqproute-reason"] != "expired" && d.Headers["x-first-death-reason"] != "expired" {
 		t.Errorf("after %d runs it was parked with %v", seen.len(), d.Headers)
 	}
+}
+
+const morgueFile = `
+exchanges: {tasks: {type: topic}, failures: {type: fanout}}
+queues:
+  work: {bindings: [{exchange: tasks, keys: ["#"]}], dead_letter: {exchange: failures}}
+  morgue: {bindings: [{exchange: failures}], dead_letter: none, retry: {delays: [10ms]}}
+`
+
+func TestAConsumerOfADeadLetterQueueGetsExpiredMessages(t *testing.T) {
+	t.Parallel()
+	s := stage(t, morgueFile)
+	s.publish(publisher.Message{Exchange: "tasks", Expiry: time.Millisecond})
+	s.awaitReady("morgue", 1)
+	s.handle("morgue", failing)
+	s.parked("morgue.dead", "failed", "boom", 2)
+}
+
+func TestAnExpiredMessageFollowsADeadLetterExchangeThatTheFileDoesNotShow(t *testing.T) {
+	t.Parallel()
+	s := stage(t, morgueFile+"delayed_delivery: {max: 1s}")
+	s.publish(publisher.Message{Exchange: "tasks", Key: "late", Delay: time.Millisecond, Expiry: time.Millisecond})
+	c, err := consumer.New(consumer.Config{URL: s.url, Logger: s.log})
+	must(t, err)
+	c.Handle("work", blocked(nil))
+	s.run(c)
+	equal(t, "dead-lettered", s.take("morgue").RoutingKey, "late")
 }
 
 func TestAForeignMessageSurvivesItsRetries(t *testing.T) {

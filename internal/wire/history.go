@@ -2,6 +2,7 @@ package wire
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -79,14 +80,26 @@ func Recall(d *amqp.Delivery, queue string) History {
 	return h
 }
 
+// Deaths yields each queue from which the broker has dead-lettered a message
+// since it was last published, with the broker's record of that.
+func Deaths(d *amqp.Delivery) iter.Seq2[string, amqp.Table] {
+	return func(yield func(string, amqp.Table) bool) {
+		deaths, _ := d.Headers["x-death"].([]any)
+		for _, entry := range deaths {
+			death, _ := entry.(amqp.Table)
+			if queue, ok := death["queue"].(string); ok && !yield(queue, death) {
+				return
+			}
+		}
+	}
+}
+
 // Inspect reads the history of a message that was parked from the given
 // queue, whether by a consumer or by the broker.
 func Inspect(d *amqp.Delivery, queue string) History {
 	h := Recall(d, queue)
-	deaths, _ := d.Headers["x-death"].([]any)
-	for _, entry := range deaths {
-		death, _ := entry.(amqp.Table)
-		if death["queue"] != queue {
+	for from, death := range Deaths(d) {
+		if from != queue {
 			continue
 		}
 		h.Reason, _ = death["reason"].(string)
