@@ -45,7 +45,8 @@ type Config struct {
 	// ended. The default is 25 seconds.
 	ShutdownTimeout time.Duration
 	// Limit, if set, makes Run return after this many attempts on each queue.
-	// No more messages than that are fetched.
+	// No more messages than that are fetched, except from a stream or as a single
+	// active consumer, whose prefetch cannot shrink.
 	Limit int
 	// Idle, if set, makes Run return when there was nothing to do for this long.
 	Idle time.Duration
