@@ -91,6 +91,11 @@ func (s *site) check(err error) {
 func (s *site) launch(args ...string) {
 	s.Helper()
 	s.monitor = s.shell.Start(append([]string{"monitor", "--listen", "127.0.0.1:0", "--interval", "500ms"}, args...)...)
+	s.Cleanup(func() {
+		if log := s.monitor.Output().Stderr; strings.Contains(log, "DATA RACE") || strings.Contains(log, "cannot render") {
+			s.Error(log)
+		}
+	})
 	s.monitor.Await("The monitor is at")
 	s.url = regexp.MustCompile(`https?://\S+`).FindString(s.monitor.Output().Stdout)
 }

@@ -5,7 +5,11 @@ import os
 from celery import Celery
 
 app = Celery("shop", broker=os.environ["AMQPROUTE_URL"])
-app.conf.update(task_default_queue="python", control_queue_exclusive=True, event_queue_exclusive=True)
+app.conf.update(
+    task_default_queue="python",
+    control_queue_exclusive=True,
+    event_queue_exclusive=True,
+)
 
 
 @app.task(name="py.divide")

@@ -177,8 +177,8 @@ func (r *ring) push(t *Task) (old *Task) {
 }
 
 func (r *ring) newestFirst(yield func(*Task) bool) {
-	for i := len(r.tasks) - 1; i >= 0; i-- {
-		if !yield(r.tasks[(r.oldest+i)%len(r.tasks)]) {
+	for age := range len(r.tasks) {
+		if !yield(r.tasks[(r.oldest+len(r.tasks)-1-age)%len(r.tasks)]) {
 			return
 		}
 	}
