@@ -52,5 +52,8 @@ func run(command []string) error {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.WaitDelay = 30 * time.Second
-	return cmd.Run()
+	if err = cmd.Run(); cmd.ProcessState != nil && cmd.ProcessState.Success() {
+		return nil // also after a signal, if the command took that for its normal end
+	}
+	return err
 }
