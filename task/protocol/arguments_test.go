@@ -124,3 +124,17 @@ func TestMarshal(t *testing.T) {
 		require.Error(t, err, "%v", unreadable)
 	}
 }
+
+func TestAnObjectWithAnotherKeyBesideTypeIsOrdinary(t *testing.T) {
+	fits[any](t, `[{"__type__": "User", "name": "a"}]`, `{}`, map[string]any{"__type__": "User", "name": "a"})
+	fits(t, `[{"__type__": "User"}]`, `{}`, map[string]string{"__type__": "User"})
+	fits(t, `[{"__type__": "bytes", "__value__": "v", "z": "z"}]`, `{}`, map[string]string{"__type__": "bytes", "__value__": "v", "z": "z"})
+}
+
+func TestAnIntegerThatPythonCannotReadIsRefused(t *testing.T) {
+	tooLong := new(big.Int).Exp(big.NewInt(10), big.NewInt(4300), nil)
+	_, err := protocol.Marshal([]any{tooLong})
+	require.ErrorContains(t, err, "more than 4300 digits")
+	_, err = protocol.Marshal([]*big.Int{tooLong.Sub(big.NewInt(1), tooLong), nil})
+	require.NoError(t, err)
+}

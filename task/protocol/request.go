@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/amqproute/amqproute/internal/wire"
 )
@@ -72,6 +73,9 @@ func (r *Request) Encode() (Message, error) {
 	if err := errors.Join(checkName("task name", r.Task), checkName("task id", r.ID)); err != nil {
 		return Message{}, err
 	}
+	if err := checkHeader(r.Headers); err != nil {
+		return Message{}, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
 	body, err := r.body()
 	if err != nil {
 		return Message{}, err
@@ -125,6 +129,33 @@ func checkName(what, name string) error {
 		return fmt.Errorf("%w: the %s has %d bytes, and the limit is %d", ErrTooLarge, what, len(name), MaxName)
 	case !utf8.ValidString(name):
 		return fmt.Errorf("%w: the %s is not UTF-8", ErrMalformed, what)
+	}
+	return nil
+}
+
+// checkHeader refuses what Python's AMQP library cannot parse. A worker would
+// fail on it at every delivery.
+func checkHeader(value any) error {
+	switch v := value.(type) {
+	case time.Time:
+		if v.Unix() < 0 || v.UTC().Year() > 9999 {
+			return errors.New("a time must be in the years 1970 to 9999; send it as a string")
+		}
+	case []any:
+		for _, item := range v {
+			if err := checkHeader(item); err != nil {
+				return err
+			}
+		}
+	case map[string]any:
+		for name, item := range v {
+			if !utf8.ValidString(name) {
+				return fmt.Errorf("the header name %.80q is not UTF-8", name)
+			}
+			if err := checkHeader(item); err != nil {
+				return fmt.Errorf("header %.80q: %w", name, err)
+			}
+		}
 	}
 	return nil
 }
@@ -195,10 +226,19 @@ func (r *Request) readBody(body []byte, compression string) (err error) {
 		return err
 	}
 	if err := json.Unmarshal(body, &tuple{&r.Args, &r.Kwargs, &r.Links}); err != nil {
-		r.Arguments, r.Links = Arguments{}, Links{}
+		r.Arguments, r.Links = Arguments{}, salvageLinks(body)
 		return fmt.Errorf("%w: the body is not [args, kwargs, embed]: %w", ErrMalformed, err)
 	}
 	return nil
+}
+
+// salvageLinks reads past arguments that are not strict JSON, so that the
+// steps that follow can be told of the failure.
+func salvageLinks(body []byte) (links Links) {
+	if json.Unmarshal(body, &tuple{new(Value), new(Value), &links}, jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true)) != nil {
+		return Links{}
+	}
+	return links
 }
 
 // headerReader reads optional headers, and keeps the first mistake.

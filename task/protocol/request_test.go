@@ -148,3 +148,28 @@ func FuzzDecodeStatus(f *testing.F) {
 		require.Equal(t, s.Err() == nil, again.Err() == nil)
 	})
 }
+
+func TestHeadersThatPythonCannotReadAreRefused(t *testing.T) {
+	encode := func(headers map[string]any) error {
+		_, err := (&protocol.Request{Task: "t", ID: "1", Headers: headers}).Encode()
+		return err
+	}
+	for _, headers := range []map[string]any{
+		{"since": time.Time{}},
+		{"born": []any{map[string]any{"at": time.Unix(-1, 0)}}},
+		{"until": time.Unix(1<<40, 0)},
+		{"\xff": 1},
+	} {
+		require.ErrorIs(t, encode(headers), protocol.ErrMalformed, "%v", headers)
+	}
+	require.NoError(t, encode(map[string]any{"é": []any{time.Unix(0, 0), nil}}))
+}
+
+func TestWhatFollowsATaskIsKnownEvenIfItsArgumentsCannotBeRead(t *testing.T) {
+	// Python writes these for a file name that is not UTF-8, and for {1: 0, "1": 0}.
+	for _, arg := range []string{`"\udcff"`, `{"1": 0, "1": 0}`} {
+		r, err := protocol.Decode(message(`[[` + arg + `], {}, {"chain": [{"task": "next"}]}]`))
+		require.ErrorIs(t, err, protocol.ErrMalformed)
+		require.Len(t, r.Chain, 1, arg)
+	}
+}

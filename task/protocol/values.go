@@ -77,6 +77,12 @@ var marshalOptions = json.JoinOptions(structTags, json.Deterministic(true), json
 		}
 		return tagged[string]{"decimal", string(d)}, nil
 	}),
+	special(func(n big.Int) (any, error) {
+		if len(new(big.Int).Abs(&n).String()) > maxDigits {
+			return nil, errDigits
+		}
+		return nil, errors.ErrUnsupported
+	}),
 	special(func(d Date) (any, error) {
 		_, err := time.Parse(time.DateOnly, string(d))
 		return tagged[string]{"date", string(d)}, err
@@ -151,10 +157,20 @@ func decodesItself(t reflect.Type) bool {
 		p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
 }
 
-// isTagged reports whether the JSON text starts with a tagged value.
+// isTagged reports whether the JSON text starts with a tagged value: as in
+// Python, an object with the two keys and no other.
 func isTagged(data []byte) bool {
-	rest, ok := bytes.CutPrefix(bytes.TrimLeft(data, " \t\r\n,:"), []byte("{"))
-	return ok && bytes.HasPrefix(bytes.TrimLeft(rest, " \t\r\n"), []byte(`"__type__"`))
+	data = bytes.TrimLeft(data, " \t\r\n,:")
+	if rest, ok := bytes.CutPrefix(data, []byte("{")); !ok || !bytes.HasPrefix(bytes.TrimLeft(rest, " \t\r\n"), []byte(`"__type__"`)) {
+		return false
+	}
+	dec := jsontext.NewDecoder(bytes.NewBuffer(data))
+	member := func(name string) bool {
+		token, err := dec.ReadToken()
+		return err == nil && token.String() == name && dec.SkipValue() == nil
+	}
+	_, err := dec.ReadToken()
+	return err == nil && member("__type__") && member("__value__") && dec.PeekKind() == '}'
 }
 
 // unmarshalSpecial sees every value, and returns ErrUnsupported for the ordinary ones.
@@ -191,9 +207,11 @@ func unmarshalSpecial(dec *jsontext.Decoder, target any) error {
 // maxDigits is Python's own limit for turning text into an integer.
 const maxDigits = 4300
 
+var errDigits = fmt.Errorf("a number has more than %d digits", maxDigits)
+
 func number(text string) (any, error) {
 	if len(text) > maxDigits+1 {
-		return nil, fmt.Errorf("a number has more than %d digits", maxDigits)
+		return nil, errDigits
 	}
 	if n, err := strconv.ParseInt(text, 10, 64); err == nil {
 		return n, nil
