@@ -20,7 +20,7 @@ import (
 // Everything here happens before the ack, and can be repeated after a crash.
 
 const (
-	// patience is how long a follow-up task waits for room in a full queue.
+	// patience is how long a follow-up task or a reply waits for a queue that is full or unavailable.
 	patience = time.Minute
 	// noteTimeout bounds the storing of a state that is not final.
 	noteTimeout = 5 * time.Second
@@ -131,15 +131,15 @@ func (w *Worker) join(ctx context.Context, r *protocol.Request, s *protocol.Stat
 	if err := w.persist(ctx, func() (err error) {
 		members, err = store.JoinChord(ctx, s, r.GroupIndex, w.client.longestWait())
 		return err
-	}); err != nil || len(members) == 0 {
+	}); err != nil && ctx.Err() == nil {
+		return errors.Join(err, w.failChord(ctx, r, fmt.Sprintf("Dependency %s cannot be counted: %v", r.ID, err)))
+	} else if len(members) == 0 {
 		return err
 	}
 	for _, member := range members {
 		if member.State != protocol.Success {
 			// The chord is kept, so a replay of the parked member can still complete it.
-			e := raise(ErrChord, fmt.Sprintf("Dependency %s raised %v", member.ID, member.Err()))
-			return errors.Join(w.abandon(ctx, *r.Chord, protocol.Failure, e),
-				w.alert(ctx, r, r.Chord.Options.LinkError, end(r.Chord).Options.TaskID))
+			return w.failChord(ctx, r, fmt.Sprintf("Dependency %s raised %v", member.ID, member.Err()))
 		}
 	}
 	var results protocol.Value
@@ -154,6 +154,13 @@ func (w *Worker) join(ctx context.Context, r *protocol.Request, s *protocol.Stat
 		return err
 	}
 	return w.persist(ctx, func() error { return store.EndChord(ctx, r.GroupID) })
+}
+
+// failChord fails the body of a member's chord, and sends the body's error links.
+func (w *Worker) failChord(ctx context.Context, member *protocol.Request, why string) error {
+	body := member.Chord
+	return errors.Join(w.abandon(ctx, *body, protocol.Failure, raise(ErrChord, why)),
+		w.alert(ctx, member, body.Options.LinkError, end(body).Options.TaskID))
 }
 
 // send publishes steps with a value in front of their arguments, and waits for the broker.
@@ -172,20 +179,28 @@ func (w *Worker) send(ctx context.Context, parent *protocol.Request, steps proto
 	}); err != nil {
 		return err
 	}
+	return insist(ctx, func() error {
+		err := w.client.publishBatch(ctx, tasks)
+		if failed, ok := errors.AsType[*publisher.BatchError](err); ok {
+			var left []outgoing
+			for i, t := range tasks {
+				if failed.Errors[i] != nil {
+					left = append(left, t)
+				}
+			}
+			tasks = left
+		}
+		return err
+	})
+}
+
+// insist repeats publish while the broker rejects it, until patience runs out.
+func insist(ctx context.Context, publish func() error) error {
 	var backoff broker.Backoff
 	for began := time.Now(); ; {
-		err := w.client.publishBatch(ctx, tasks)
-		failed, _ := errors.AsType[*publisher.BatchError](err)
-		if !errors.Is(err, publisher.ErrRejected) || time.Since(began) > patience || !backoff.Wait(ctx) {
+		if err := publish(); !errors.Is(err, publisher.ErrRejected) || time.Since(began) > patience || !backoff.Wait(ctx) {
 			return err
 		}
-		var left []outgoing
-		for i, t := range tasks {
-			if failed.Errors[i] != nil {
-				left = append(left, t)
-			}
-		}
-		tasks = left
 	}
 }
 
@@ -194,7 +209,9 @@ func (w *Worker) record(ctx context.Context, r *protocol.Request, s *protocol.St
 	if !w.wanted(r) {
 		return nil
 	}
-	return w.persist(ctx, func() error { return w.deliver(ctx, r, s) })
+	return insist(ctx, func() error {
+		return w.persist(ctx, func() error { return w.deliver(ctx, r, s) })
+	})
 }
 
 // note is record for a state that is not final, and so not worth holding a task up for.

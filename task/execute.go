@@ -29,14 +29,14 @@ func (w *Worker) handle(ctx context.Context, m *consumer.Message) error {
 	}
 	w.observers.notify(Event{Stage: Received, Request: r, Queue: m.Queue})
 	// The queue's timeout is for the task, not for waiting on Redis or the broker.
-	lasting, release := w.outlast(ctx)
+	lasting, timeout, release := w.outlast(ctx)
 	defer release()
 
 	e, err := w.admit(lasting, m, r)
 	if err == nil {
 		var began time.Time
 		var value protocol.Value
-		if value, began, err = w.run(ctx, m, r, e); err == nil {
+		if value, began, err = w.run(lasting, m, r, e, timeout); err == nil {
 			return w.succeed(lasting, m.Queue, r, value, time.Since(began))
 		}
 	}
@@ -49,14 +49,20 @@ func (w *Worker) handle(ctx context.Context, m *consumer.Message) error {
 // revocation is the outcome of a task that is dropped on request.
 type revocation struct{ *Exception }
 
-// outlast returns ctx without its deadline.
-func (w *Worker) outlast(ctx context.Context) (context.Context, func()) {
-	if _, limited := ctx.Deadline(); !limited {
-		return ctx, func() {}
+// outlast returns ctx without its deadline, and the time that was left, or 0 if there is no deadline.
+func (w *Worker) outlast(ctx context.Context) (_ context.Context, left time.Duration, release func()) {
+	deadline, limited := ctx.Deadline()
+	if !limited {
+		return ctx, 0, func() {}
 	}
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	stop := context.AfterFunc(w.halted, cancel)
-	return ctx, func() { stop(); cancel() }
+	lasting, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stopParent := context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			cancel()
+		}
+	})
+	stopHalt := context.AfterFunc(w.halted, cancel) // for when the deadline came first
+	return lasting, max(time.Until(deadline), 1), func() { stopParent(); stopHalt(); cancel() }
 }
 
 // admit returns the task's entry if it is to run now, and otherwise what to do with the message.
@@ -113,8 +119,8 @@ func (w *Worker) unknown(m *consumer.Message, r *protocol.Request) error {
 	return Snooze(wait)
 }
 
-// run makes one attempt.
-func (w *Worker) run(ctx context.Context, m *consumer.Message, r *protocol.Request, e *entry) (protocol.Value, time.Time, error) {
+// run makes one attempt. timeout is the queue's, or 0.
+func (w *Worker) run(ctx context.Context, m *consumer.Message, r *protocol.Request, e *entry, timeout time.Duration) (protocol.Value, time.Time, error) {
 	settings := e.settings.Load()
 	if settings.MaxRetries >= 0 {
 		m.MaxAttempts = settings.MaxRetries + 1
@@ -133,10 +139,12 @@ func (w *Worker) run(ctx context.Context, m *consumer.Message, r *protocol.Reque
 	if w.revoked.has(r.ID) { // since admit, when Revoke could not yet find it running
 		return nil, info.Started, revocation{errRevoked}
 	}
-	if limit := cmp.Or(r.TimeLimit, settings.TimeLimit); limit > 0 {
-		var stop context.CancelFunc
-		ctx, stop = context.WithTimeout(ctx, limit)
-		defer stop()
+	for _, limit := range [...]time.Duration{timeout, cmp.Or(r.TimeLimit, settings.TimeLimit)} {
+		if limit > 0 {
+			var stop context.CancelFunc
+			ctx, stop = context.WithTimeout(ctx, limit)
+			defer stop()
+		}
 	}
 	e.started.Add(1)
 	w.observers.notify(Event{Stage: Started, Request: r, Queue: m.Queue})
@@ -146,6 +154,8 @@ func (w *Worker) run(ctx context.Context, m *consumer.Message, r *protocol.Reque
 	case err == nil:
 	case errors.Is(cause, errTerminated):
 		err = revocation{errTerminated}
+	case w.halted.Err() != nil:
+		err = consumer.Requeue
 	case errors.Is(cause, context.DeadlineExceeded):
 		deadline, _ := ctx.Deadline()
 		limit := deadline.Sub(info.Started).Round(time.Millisecond)

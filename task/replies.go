@@ -22,7 +22,10 @@ import (
 
 const replyPrefix = "amqproute.reply."
 
-var errClientClosed = errors.New("the client is closed")
+var (
+	errClientClosed = errors.New("the client is closed")
+	errRepliesLost  = fmt.Errorf("%w: the client's reply queue expired or was deleted, and the task may or may not have run", ErrNoResult)
+)
 
 // replies receives a client's results, as Celery's rpc:// does. Its queue is
 // durable, so that replies wait through a reconnect or a broker restart.
@@ -32,12 +35,15 @@ type replies struct {
 	opening chan struct{} // one slot, held by whoever opens or closes
 	open    atomic.Bool
 	life    context.Context
-	end     context.CancelFunc
+	end     context.CancelCauseFunc
 	running sync.WaitGroup
 
 	mu sync.Mutex
 	// A mailbox lives as long as its Result, so results that nobody can ask for take no memory.
 	mailboxes map[string][]weak.Pointer[mailbox]
+	// tenure ends, for the mailboxes made during it, when the queue is lost or the client closed.
+	tenure    context.Context
+	endTenure context.CancelCauseFunc
 }
 
 func newReplies(config Config) *replies {
@@ -45,7 +51,8 @@ func newReplies(config Config) *replies {
 		config: config, queue: replyPrefix + uuid.NewString(), opening: make(chan struct{}, 1),
 		mailboxes: map[string][]weak.Pointer[mailbox]{},
 	}
-	r.life, r.end = context.WithCancel(context.Background())
+	r.life, r.end = context.WithCancelCause(context.Background())
+	r.tenure, r.endTenure = context.WithCancelCause(r.life)
 	return r
 }
 
@@ -66,17 +73,41 @@ func (r *replies) ensure(ctx context.Context) error {
 	if r.open.Load() {
 		return nil
 	}
-	if err := r.onChannel(ctx, true, func(channel *amqp.Channel) error {
-		_, err := channel.QueueDeclare(r.queue, true, false, false, false, amqp.Table{
-			amqp.QueueTypeArg: amqp.QueueTypeClassic, amqp.QueueTTLArg: min(r.config.ResultExpiry, 30*24*time.Hour).Milliseconds(),
-		})
-		return err
-	}); err != nil {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.life, cancel)()
+	if err := r.onChannel(ctx, true, r.declare); err != nil {
 		return fmt.Errorf("cannot declare a queue for results (IgnoreResult or ResultsDisabled does without): %w", err)
 	}
 	r.running.Go(r.consume)
 	r.open.Store(true)
 	return nil
+}
+
+func (r *replies) declare(channel *amqp.Channel) error {
+	unusedFor := min(max(r.config.ResultExpiry, time.Minute), 30*24*time.Hour)
+	_, err := channel.QueueDeclare(r.queue, true, false, false, false, amqp.Table{
+		amqp.QueueTypeArg: amqp.QueueTypeClassic, amqp.QueueTTLArg: unusedFor.Milliseconds(),
+	})
+	return err
+}
+
+// replaceIfLost declares the queue again if it is gone, and then fails the
+// results that are awaited, since their replies may have gone with it. While
+// the queue's node is merely down, the declaration fails.
+func (r *replies) replaceIfLost() {
+	err := r.onChannel(r.life, false, func(channel *amqp.Channel) error {
+		_, err := channel.QueueDeclarePassive(r.queue, true, false, false, false, nil)
+		return err
+	})
+	if !broker.HasCode(err, amqp.NotFound) || r.onChannel(r.life, false, r.declare) != nil {
+		return
+	}
+	r.config.Logger.Error("the queue for results was gone, and is declared again", "queue", r.queue)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.endTenure(errRepliesLost)
+	r.tenure, r.endTenure = context.WithCancelCause(r.life)
 }
 
 func (r *replies) onChannel(ctx context.Context, patient bool, f func(*amqp.Channel) error) error {
@@ -102,7 +133,7 @@ func (r *replies) onChannel(ctx context.Context, patient bool, f func(*amqp.Chan
 }
 
 func (r *replies) close(ctx context.Context) {
-	r.end()
+	r.end(errClientClosed)
 	select {
 	case r.opening <- struct{}{}:
 		defer func() { <-r.opening }()
@@ -130,6 +161,7 @@ func (r *replies) consume() {
 			return
 		}
 		r.config.Logger.Warn("cannot receive results; trying again", "error", err)
+		r.replaceIfLost()
 	}
 }
 
@@ -148,7 +180,18 @@ func (r *replies) run() error {
 		return err
 	}
 	c.Handle(r.queue, r.receive)
-	return c.Run(r.life)
+	var keeper sync.WaitGroup
+	defer keeper.Wait()
+	ctx, stop := context.WithCancel(r.life)
+	defer stop()
+	keeper.Go(func() {
+		for broker.Sleep(ctx, time.Second) {
+			if c.Health() != nil {
+				r.replaceIfLost()
+			}
+		}
+	})
+	return c.Run(ctx)
 }
 
 func (r *replies) receive(_ context.Context, m *consumer.Message) error {
@@ -168,10 +211,10 @@ func (r *replies) receive(_ context.Context, m *consumer.Message) error {
 
 // expect returns a mailbox for the replies of these tasks.
 func (r *replies) expect(ids []string) *mailbox {
-	box := &mailbox{closed: r.life.Done()}
-	pointer := weak.Make(box)
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	box := &mailbox{tenure: r.tenure}
+	pointer := weak.Make(box)
 	for _, id := range ids {
 		r.mailboxes[id] = append(r.mailboxes[id], pointer)
 	}
@@ -192,7 +235,7 @@ func (r *replies) forget(ids []string) {
 
 // mailbox holds the replies for one Result.
 type mailbox struct {
-	closed <-chan struct{}
+	tenure context.Context // its cause says why no more replies can be counted on
 
 	mu      sync.Mutex
 	log     []protocol.Status // only grows
@@ -231,8 +274,8 @@ func (b *mailbox) watch(ctx context.Context, see func(protocol.Status) bool) err
 		case <-changed:
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-b.closed:
-			return errClientClosed
+		case <-b.tenure.Done():
+			return context.Cause(b.tenure)
 		}
 	}
 }

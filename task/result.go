@@ -1,6 +1,7 @@
 package task
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -95,10 +96,12 @@ func (r *Result[Out]) State(ctx context.Context) (protocol.State, error) {
 		}
 	}
 	for _, id := range r.ends {
-		if s, known := states[id]; !known {
-			return protocol.Pending, nil
-		} else if s != protocol.Success {
-			return s, nil
+		switch s := states[id]; {
+		case s == protocol.Success:
+		case r.mailbox != nil && r.mailbox.tenure.Err() != nil:
+			return "", context.Cause(r.mailbox.tenure)
+		default:
+			return cmp.Or(s, protocol.Pending), nil
 		}
 	}
 	return protocol.Success, nil

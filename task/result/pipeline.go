@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
 )
@@ -27,10 +28,15 @@ func (s *Store) do(ctx context.Context, args ...any) (*redis.Cmd, error) {
 		select {
 		case queue <- c:
 		case <-c.done:
-			if err := c.cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
-				return nil, fmt.Errorf("%w at %s: %w", ErrUnavailable, s.address, err)
+			err := c.cmd.Err()
+			if err == nil || errors.Is(err, redis.Nil) {
+				return c.cmd, nil
 			}
-			return c.cmd, nil
+			// No wait cures this one. Older servers put it after a script's own prefix.
+			if strings.Contains(err.Error(), "WRONGTYPE") {
+				return nil, fmt.Errorf("a key in Redis at %s is not as Celery keeps it by default: %w", s.address, err)
+			}
+			return nil, fmt.Errorf("%w at %s: %w", ErrUnavailable, s.address, err)
 		case <-ctx.Done():
 			return nil, fmt.Errorf("waiting for Redis at %s: %w", s.address, ctx.Err())
 		case <-s.life.Done():
