@@ -134,7 +134,8 @@ func NewClient(ctx context.Context, config Config) (_ *Client, err error) {
 	return c, nil
 }
 
-// Send is Definition.Delay for a task that is known only by its name.
+// Send is Definition.Delay for a task that is known only by its name. Since
+// the task's settings are unknown, KeepResult is the default unless results are disabled.
 func (c *Client) Send(ctx context.Context, name string, args []any, kwargs map[string]any, opts ...Option) (*Result[protocol.Value], error) {
 	a := protocol.Arguments{Args: make([]protocol.Value, len(args)), Kwargs: make(map[string]protocol.Value, len(kwargs))}
 	var err error
@@ -147,6 +148,9 @@ func (c *Client) Send(ctx context.Context, name string, args []any, kwargs map[s
 		if a.Kwargs[key], err = protocol.Marshal(arg); err != nil {
 			return nil, fmt.Errorf("task %q: cannot encode argument %q: %w", name, key, err)
 		}
+	}
+	if c.store != nil || c.replies != nil {
+		opts = append([]Option{KeepResult()}, opts...)
 	}
 	return Define[protocol.Arguments, protocol.Value](name).Delay(ctx, c, a, opts...)
 }

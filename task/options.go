@@ -130,6 +130,9 @@ func TimeLimit(d time.Duration) Option {
 // IgnoreResult keeps the worker from storing or sending the task's states.
 func IgnoreResult() Option { return option(func(o *protocol.Options) { o.IgnoreResult = new(true) }) }
 
+// KeepResult has the worker give the result even if the task, in Go or Python, is set to ignore it.
+func KeepResult() Option { return option(func(o *protocol.Options) { o.IgnoreResult = new(false) }) }
+
 // Compress compresses the message's body with zlib.
 func Compress() Option { return option(func(o *protocol.Options) { o.Compression = "zlib" }) }
 

@@ -37,6 +37,7 @@ func TestEachFormOfCallGetsItsResult(t *testing.T) {
 		res, err = pending.Wait(s.ctx)
 		require.NoError(s, err)
 		require.Equal(s, 8, get(s, res))
+		require.Equal(s, res.ID, pending.ID())
 
 		untyped, err := s.client.Send(s.ctx, "go.add", []any{1}, map[string]any{"y": 9})
 		require.NoError(s, err)
@@ -135,6 +136,16 @@ func TestAnIgnoredResultIsNotStoredAndAStoredOneExpires(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, 2, get(s, res))
 	testbed.Eventually(t, "the result has expired", func() bool { return state(res.ID) == protocol.Pending })
+}
+
+func TestACallByNameGetsAResultThatTheTaskWouldIgnore(t *testing.T) {
+	s := byReply(t, oneQueue)
+	w := s.newWorker(task.WorkerConfig{})
+	task.Define[int, int]("go.quiet", task.IgnoreResult()).Handle(w, func(_ context.Context, n int) (int, error) { return n, nil })
+	s.run(w)
+	res, err := s.client.Send(s.ctx, "go.quiet", []any{7}, nil)
+	require.NoError(t, err)
+	require.Equal(t, "7", string(get(s, res)))
 }
 
 func TestObserversHooksAndMiddlewareSeeATask(t *testing.T) {

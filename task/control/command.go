@@ -144,9 +144,6 @@ func EnableEvents() Command { return Command{Method: "enable_events"} }
 // DisableEvents has workers send heartbeats alone.
 func DisableEvents() Command { return Command{Method: "disable_events"} }
 
-// Heartbeat has workers send a heartbeat event now.
-func Heartbeat() Command { return Command{Method: "heartbeat"} }
-
 // Shutdown has workers finish their running tasks and stop. Python workers do not reply to it.
 func Shutdown() Command { return Command{Method: "shutdown"} }
 

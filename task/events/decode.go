@@ -10,6 +10,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
+
+	"github.com/amqproute/amqproute/task/protocol"
 )
 
 // record is an event as it stands on the wire. utcoffset is not read: the
@@ -121,14 +123,11 @@ func seconds(s float64) time.Duration {
 	return time.Duration(math.Round(min(max(s, 0), math.Floor(most))*1e6)) * time.Microsecond
 }
 
-// parseTime reads Python's isoformat, where a time with no offset is in UTC.
+// parseTime returns the zero time for text that is absent or not a time.
 func parseTime(text string) time.Time {
 	if text == "" {
 		return time.Time{}
 	}
-	t, err := time.Parse(time.RFC3339, text)
-	if err != nil {
-		t, _ = time.Parse("2006-01-02T15:04:05", text) // or else the zero time
-	}
+	t, _ := protocol.ParseTime(text)
 	return t
 }

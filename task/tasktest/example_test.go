@@ -47,3 +47,10 @@ func ExampleRunJSON() {
 	// 3
 	// the arguments do not fit tasktest_test.division: the argument "y" is missing
 }
+
+func ExampleID() {
+	whoami := task.Define[struct{}, string]("whoami")
+	handler := func(ctx context.Context, _ struct{}) (string, error) { return task.Current(ctx).ID, nil }
+	fmt.Println(tasktest.Run(context.Background(), whoami, handler, struct{}{}, tasktest.ID("order-7")).Result)
+	// Output: order-7
+}
