@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 // checkIgnored reports the settings that are accepted and do nothing.
@@ -28,7 +29,26 @@ func (c *checker) checkIgnored() {
 		}
 		if !q.External {
 			c.checkIgnoredArguments(q)
+			c.checkTimeout(q)
 		}
+	}
+}
+
+// checkTimeout reports a handler timeout that the broker would not wait for.
+func (c *checker) checkTimeout(q *Queue) {
+	patience, whose := 30*time.Minute, "RabbitMQ's default consumer timeout"
+	if ms, set := c.effective(q, argConsumerTimeout).(int64); set {
+		if ms > q.Timeout.Milliseconds() {
+			return
+		}
+		patience, whose = time.Duration(ms)*time.Millisecond, "the queue's consumer timeout"
+	}
+	if q.Timeout > patience {
+		// A prefetched message waits out one run before its own.
+		enough := (2*q.Timeout + time.Minute).Milliseconds()
+		c.warn(&q.Origin, "timeout", ruleIgnoredSetting,
+			fmt.Sprintf("a handler that runs past %s, %s, cannot ack, so its message is handled again", FormatDuration(patience), whose),
+			fmt.Sprintf("raise consumer-timeout to %d, in a policy or as an x- argument, or ignore this rule if rabbitmq.conf does", enough))
 	}
 }
 

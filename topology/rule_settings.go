@@ -67,7 +67,7 @@ var settings = map[string]setting{
 	argDeadStrategy:                   {onlyQuorum, nil, wordForm(deadStrategies...)},
 	argDeliveryLimit:                  {onlyQuorum, nil, wholeForm(-1, math.MaxInt64)},
 	argMaxPriority:                    {onlyClassic, nil, wholeForm(0, math.MaxUint8)},
-	"x-consumer-timeout":              {notStream, onlyStream, countForm},
+	argConsumerTimeout:                {notStream, onlyStream, countForm},
 	"x-queue-leader-locator":          {allTypes, nil, wordForm("client-local", "balanced", "random", "least-leaders", "min-masters")},
 	"x-queue-master-locator":          {onlyClassic, nil, textForm},
 	"x-queue-mode":                    {onlyClassic, nil, wordForm("default", "lazy")},

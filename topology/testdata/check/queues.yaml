@@ -16,3 +16,8 @@ queues:
   hasty: {overflow: drop-head}
   futile: {overflow: unset, dead_letter: {exchange: wait, strategy: at-least-once}}
   fleeting: {type: classic, durable: false, retry: {delays: 1s}}
+  slow: {timeout: 2h}
+  slower: {timeout: 10m, arguments: {x-consumer-timeout: 300000}}
+  patient: {timeout: 2h}
+policies:
+  patient: {pattern: ^patient$, definition: {consumer-timeout: 14460000}}
