@@ -89,6 +89,24 @@ func TestAnOldBrokersDefinitions(t *testing.T) {
 	}
 }
 
+func TestAQueueAddedToAnExportGetsTheSafeDefaults(t *testing.T) {
+	source := must(read(`{"queues": [{"name": "a", "durable": true}, {"name": "b", "durable": true}, {"name": "c", "durable": true}]}`, ""))
+	added, _ := parse(t, must(export.YAML(source)).YAML+"  added: {}\n").Queue("added")
+	if added.Type != topology.Quorum || added.DeadLetter.Mode != topology.Auto {
+		t.Errorf("got %+v", added)
+	}
+}
+
+func TestAnEmptyKeyIsWrittenWhereItCounts(t *testing.T) {
+	const bindings = `
+      - {exchange: amq.direct, keys: [""]}
+      - {exchange: amq.fanout}
+`
+	if got := exportExactly(t, onBroker(parse(t, "queues:\n  q:\n    bindings:"+bindings))).YAML; !strings.Contains(got, bindings) {
+		t.Errorf("got\n%s", got)
+	}
+}
+
 func TestTheTypeOfAQueueThatNamesNone(t *testing.T) {
 	source := must(read(`{"metadata": {"default_queue_type": "quorum"}, "queues": [
 		{"name": "a", "durable": true}, {"name": "b", "durable": false}, {"name": "c", "type": "stream"},

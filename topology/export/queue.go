@@ -44,10 +44,13 @@ func oneOf(words ...string) func(string) bool {
 // queueFields turns each argument into the key that stands for it, drops those
 // that the loader adds by itself, and withholds those that it must not add.
 // What has no key, or a value that its key refuses, stays a raw argument.
+//
+// Nothing goes under defaults, where it would weaken the queues that are added later.
 func queueFields(q topology.QueueObject, f *folding) fields {
 	arguments := maps.Clone(q.Arguments)
 	delete(arguments, argQueueType)
-	fs := fields{{"type", text(string(q.Type))}}
+	var fs fields
+	fs.addIf(q.Type != topology.Quorum, "type", text(string(q.Type)))
 	fs.addIf(!q.Durable, "durable", "false")
 	fs.addIf(q.AutoDelete, "auto_delete", "true")
 
@@ -57,7 +60,7 @@ func queueFields(q topology.QueueObject, f *folding) fields {
 	auto := f.auto[q.Name]
 	guarded := q.Type == topology.Quorum && q.Arguments[argDeadExchange] != nil
 	deadLetter := deadLetterValue(arguments, auto, guarded && q.Arguments[argOverflow] == rejectPublish)
-	fs.addIf(q.Type != topology.Stream || deadLetter != "none", "dead_letter", deadLetter)
+	fs.addIf(deadLetter != "auto" && (q.Type != topology.Stream || deadLetter != "none"), "dead_letter", deadLetter)
 
 	if ttl, ok := take(arguments, "x-message-ttl", between(0, longestDuration.Milliseconds())); ok {
 		fs.add("ttl", topology.FormatDuration(time.Duration(ttl)*time.Millisecond))

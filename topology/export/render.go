@@ -22,6 +22,7 @@ type entry struct {
 type binding struct {
 	source string
 	keys   []string
+	byKey  bool // the source routes by key, so even an empty one is written
 	rest   fields
 }
 
@@ -45,7 +46,6 @@ func (x *exporter) render(f *folding) *document {
 	for _, q := range x.Live.Objects.Queues {
 		add(queue(q.Name), queueFields(q, f))
 	}
-	defaults := hoistDefaults(sections[reconcile.Queue])
 	for _, o := range undefined {
 		add(o, fields{{"external", "true"}})
 	}
@@ -62,10 +62,6 @@ func (x *exporter) render(f *folding) *document {
 	if x.NameVHost {
 		doc.line("vhost: " + text(x.Live.VHost))
 	}
-	if len(defaults) > 0 {
-		doc.line("")
-		doc.line("defaults: " + defaults.flow())
-	}
 	doc.section("exchanges", sections[reconcile.Exchange])
 	doc.section("queues", sections[reconcile.Queue])
 	doc.section("policies", sections[reconcile.Policy])
@@ -79,7 +75,10 @@ func (x *exporter) render(f *folding) *document {
 // groupBindings returns the bindings to write by destination, and the ends of
 // them that the source does not define.
 func (x *exporter) groupBindings(f *folding) (groups map[object][]binding, undefined []object) {
-	kinds, defined := map[string]routing.Kind{"amq.headers": routing.Headers, "amq.match": routing.Headers}, map[object]bool{}
+	kinds := map[string]routing.Kind{
+		"amq.direct": routing.Direct, "amq.topic": routing.Topic, "amq.headers": routing.Headers, "amq.match": routing.Headers,
+	}
+	defined := map[object]bool{}
 	for _, e := range x.Live.Objects.Exchanges {
 		kinds[e.Name], defined[exchange(e.Name)] = e.Type, true
 	}
@@ -105,12 +104,13 @@ func (x *exporter) groupBindings(f *folding) (groups map[object][]binding, undef
 				defined[end], undefined = true, append(undefined, end)
 			}
 		}
-		rest := bindingFields(b, kinds[b.Source])
+		kind := kinds[b.Source]
+		rest := bindingFields(b, kind)
 		id := groupID{link{from, to}, rest.flow()}
 		place, ok := places[id]
 		if !ok {
 			place, places[id] = len(groups[to]), len(groups[to])
-			groups[to] = append(groups[to], binding{source: b.Source, rest: rest})
+			groups[to] = append(groups[to], binding{source: b.Source, byKey: kind == routing.Direct || kind == routing.Topic, rest: rest})
 		}
 		groups[to][place].keys = append(groups[to][place].keys, b.Key)
 	}
@@ -151,28 +151,6 @@ func policyFields(p topology.PolicyObject) fields {
 	fs.addIf(p.Priority != 0, "priority", value(int64(p.Priority)))
 	fs.add("definition", value(p.Definition))
 	return fs
-}
-
-// hoistDefaults takes what most queues say out of them, and returns it. Fields
-// that only repeat the loader's own default go too.
-func hoistDefaults(queues []entry) (defaults fields) {
-	for _, key := range []struct{ name, usual, other string }{{"type", "quorum", "classic"}, {"dead_letter", "auto", "none"}} {
-		sharing := 0
-		for _, q := range queues {
-			if slices.Contains(q.fields, field{key.name, key.other}) {
-				sharing++
-			}
-		}
-		implied := field{key.name, key.usual}
-		if sharing >= 3 && 2*sharing > len(queues) {
-			implied.value = key.other
-			defaults = append(defaults, implied)
-		}
-		for i := range queues {
-			queues[i].fields = slices.DeleteFunc(queues[i].fields, func(f field) bool { return f == implied })
-		}
-	}
-	return defaults
 }
 
 // lineWidth is where an entry gives up the one-line form, and a list of keys wraps.
@@ -237,7 +215,7 @@ func (d *document) entry(e entry) {
 
 func (b binding) flow() string {
 	fs := fields{{"exchange", text(b.source)}}
-	fs.addIf(!slices.Equal(b.keys, []string{""}), "keys", flowList(b.keys))
+	fs.addIf(b.byKey || !slices.Equal(b.keys, []string{""}), "keys", flowList(b.keys))
 	return append(fs, b.rest...).flow()
 }
 

@@ -9,8 +9,6 @@
 version: 1
 vhost: shop
 
-defaults: {type: classic, dead_letter: none}
-
 exchanges:
   orders: {type: direct}
   amq.topic:
@@ -20,20 +18,25 @@ exchanges:
 
 queues:
   capped:
+    type: classic
+    dead_letter: none
     max_length: 10
     overflow: unset
     bindings: [{exchange: undeclared}]
   new:
+    type: classic
     dead_letter: {exchange: "", key: wait}
     bindings:
       - {exchange: orders, keys: ["1"], arguments: {v: "2"}}
       - {exchange: orders, keys: ["1"]}
   "typed as text":
+    type: classic
     durable: false
     auto_delete: true
+    dead_letter: none
     arguments: {x-message-ttl: "5s"}
     ignore: [refused-setting]
-  wait: {ttl: 50d, arguments: {x-queue-mode: lazy}}
+  wait: {type: classic, dead_letter: none, ttl: 50d, arguments: {x-queue-mode: lazy}}
 
 policies:
   mirror: {pattern: "", priority: 1, definition: {ha-mode: all}}
