@@ -60,7 +60,7 @@ func (l *lane) admit(d *delivery) bool {
 		l.renew(d)
 	case d.plan.limiter != nil && d.plan.limiter.Wait(d.session.intake) != nil:
 		d.session.finish(d, requeue)
-	case d.expired(): // while it waited for the rate limit
+	case d.plan.limiter != nil && d.expired(): // during that wait
 		l.refuse(d, wire.ReasonExpired, ErrExpired)
 	default:
 		return true

@@ -303,3 +303,11 @@ func TestAForeignMessageSurvivesItsRetries(t *testing.T) {
 	equal(t, "copy", fmt.Sprintf("%x %s %T %q %d", d.Body, d.AppId, d.Headers["n"], d.Expiration, d.DeliveryMode), `ff00 billing int16 "" 2`)
 	equal(t, "exchange on the retry", seen.all()[1].Exchange, "")
 }
+
+func TestTheTimeoutOptionOverridesTheFile(t *testing.T) {
+	t.Parallel()
+	s := work(t, "timeout: 10m")
+	s.handle("work", blocked(nil), consumer.Timeout(20*time.Millisecond))
+	s.fill(1)
+	s.parked("work.dead", "failed", "timed out after 20ms", 1)
+}
