@@ -63,13 +63,14 @@ func (j *job) publishPlainFromCallers(context.Context) error {
 	return j.timeCallers(send.andWait)
 }
 
-// publishPipelined keeps 4,096 messages or 64 MiB in flight, over merged writes.
+// publishPipelined keeps 320 messages or 64 MiB in flight, over merged writes.
+// Of the depths from 128 to 16,384, that was the fastest.
 func (j *job) publishPipelined(context.Context) error {
 	send, err := j.sender(amqp.Config{Dial: dialMerging})
 	if err != nil {
 		return err
 	}
-	ring := make([]*amqp.DeferredConfirmation, min(4096, 64<<20/j.size))
+	ring := make([]*amqp.DeferredConfirmation, min(320, 64<<20/j.size))
 	return j.Time(j.count, func() (err error) {
 		for i := range j.count + len(ring) {
 			slot := &ring[i%len(ring)]

@@ -12,8 +12,14 @@ import (
 	"github.com/amqproute/amqproute/internal/broker"
 )
 
-// sweepEvery is how long one slow queue can hold back the outcomes behind it.
-const sweepEvery = 25 * time.Millisecond
+const (
+	// sweepEvery is how long one slow queue can hold back the outcomes behind it.
+	sweepEvery = 25 * time.Millisecond
+	// depth is how many messages are best in flight. With thousands waiting inside
+	// it, the broker spends a quarter more CPU on each, so the rest wait here.
+	depth         = 320
+	depthPatience = 10 * time.Millisecond
+)
 
 // link is one channel in confirm mode, with the messages in flight on it.
 type link struct {
@@ -26,7 +32,7 @@ type link struct {
 	flight []*Pending // oldest first
 
 	busy   chan struct{} // flight gained a message
-	idle   chan struct{} // flight became empty
+	shrunk chan struct{} // flight lost messages
 	dead   chan struct{} // the channel closed and the settler is finished
 	reason *amqp.Error   // set before dead closes; nil after a clean close
 }
@@ -43,7 +49,7 @@ func (b *Box) openLink(conn *broker.Conn) (*link, error) {
 		conn: conn, channel: channel,
 		returns: channel.NotifyReturn(make(chan amqp.Return, window)),
 		closing: channel.NotifyClose(make(chan *amqp.Error, 1)),
-		busy:    make(chan struct{}, 1), idle: make(chan struct{}, 1), dead: make(chan struct{}),
+		busy:    make(chan struct{}, 1), shrunk: make(chan struct{}, 1), dead: make(chan struct{}),
 	}
 	if err := channel.Confirm(false); err != nil {
 		return nil, err
@@ -82,7 +88,7 @@ func (l *link) write(messages []*Pending) (taken int) {
 func (l *link) quiet(timeout <-chan struct{}) bool {
 	for l.oldest() != nil {
 		select {
-		case <-l.idle:
+		case <-l.shrunk:
 		case <-timeout:
 			return true
 		case <-l.dead:
@@ -90,6 +96,29 @@ func (l *link) quiet(timeout <-chan struct{}) bool {
 		}
 	}
 	return !closed(l.dead)
+}
+
+// room waits until fewer than depth messages are in flight, and returns how
+// many more fit. Where confirms are slow to come, as from a distant broker, a
+// slow disk or a stuck queue, it gives up waiting and allows depth more.
+func (l *link) room() int {
+	var patience <-chan time.Time
+	for {
+		l.mu.Lock()
+		free := depth - len(l.flight)
+		l.mu.Unlock()
+		if free > 0 {
+			return free
+		}
+		if patience == nil {
+			patience = time.After(depthPatience)
+		}
+		select {
+		case <-l.shrunk:
+		case <-patience:
+			return depth
+		}
+	}
 }
 
 // oldest returns what closes when the oldest message in flight is confirmed.
@@ -111,7 +140,7 @@ func (l *link) settle() {
 	for alive := true; alive; {
 		oldest, busy, tick := l.oldest(), l.busy, sweep.C
 		if oldest == nil {
-			signal(l.idle)
+			signal(l.shrunk)
 			tick = nil
 		} else {
 			busy = nil
@@ -134,6 +163,7 @@ func (l *link) settle() {
 			p.settle(verdict(p))
 		}
 		clear(finished)
+		signal(l.shrunk)
 	}
 }
 
@@ -146,7 +176,7 @@ func (l *link) attend(ctx context.Context, p *Pending) {
 		for _, finished := range l.collect(room[:0], false) {
 			finished.settle(verdict(finished))
 		}
-		signal(l.idle)
+		signal(l.shrunk)
 	case <-p.done:
 	case <-l.dead:
 	case <-ctx.Done():

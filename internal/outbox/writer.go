@@ -130,8 +130,8 @@ func (w *writer) step(l *link) bool {
 		}
 	}
 	limit := l.conn.Config.FrameSize
-	n, size := 0, 0
-	for n < len(w.backlog) && size < batchBytes && w.routine(w.backlog[n], limit) {
+	n, size, most := 0, 0, min(len(w.backlog), l.room())
+	for n < most && size < batchBytes && w.routine(w.backlog[n], limit) {
 		size += w.backlog[n].frame + len(w.backlog[n].envelope.Body)
 		n++
 	}
