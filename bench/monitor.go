@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"sync/atomic"
 	"time"
@@ -155,7 +154,7 @@ func startMonitor(ctx context.Context, r *harness.Run, vhost *harness.VHost) (*r
 			State         string
 			EventsProblem string `json:"events_problem"`
 		}
-		if err := m.get(ctx, "/api/status", &status); err != nil || status.State == "live" && status.EventsProblem == "" {
+		if err := harness.GetJSON(ctx, m.URL+"/api/status", &status); err != nil || status.State == "live" && status.EventsProblem == "" {
 			return m, err
 		} else if status.State == "down" {
 			return nil, errors.New("the monitor cannot read the broker")
@@ -163,22 +162,9 @@ func startMonitor(ctx context.Context, r *harness.Run, vhost *harness.VHost) (*r
 	}
 }
 
-func (m *runningMonitor) get(ctx context.Context, path string, into any) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, m.URL+path, nil)
-	if err != nil {
-		return err
-	}
-	response, err := http.DefaultClient.Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	return json.NewDecoder(response.Body).Decode(into)
-}
-
 func (m *runningMonitor) succeeded(ctx context.Context) (int, error) {
 	var page struct{ Summary struct{ Succeeded int } }
-	err := m.get(ctx, "/api/tasks", &page)
+	err := harness.GetJSON(ctx, m.URL+"/api/tasks", &page)
 	return page.Summary.Succeeded, err
 }
 

@@ -93,10 +93,10 @@ func (e *Env) startBroker(ctx context.Context) (*throwaway.Broker, error) {
 	var nodes []struct {
 		PID string `json:"os_pid"`
 	}
-	if err := getJSON(ctx, probe.ManagementURL+"/api/overview", &overview); err != nil {
+	if err := GetJSON(ctx, probe.ManagementURL+"/api/overview", &overview); err != nil {
 		return nil, err
 	}
-	if err := getJSON(ctx, probe.ManagementURL+"/api/nodes", &nodes); err != nil {
+	if err := GetJSON(ctx, probe.ManagementURL+"/api/nodes", &nodes); err != nil {
 		return nil, err
 	}
 	for _, node := range nodes {
@@ -108,7 +108,8 @@ func (e *Env) startBroker(ctx context.Context) (*throwaway.Broker, error) {
 	return b, nil
 }
 
-func getJSON[T any](ctx context.Context, url string, into *T) error {
+// GetJSON reads the answer to a GET, and fails on any status but 200.
+func GetJSON[T any](ctx context.Context, url string, into *T) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return err
