@@ -27,7 +27,7 @@ func readLines(input io.Reader) iter.Seq2[line, error] {
 	return func(yield func(line, error) bool) {
 		scanner := bufio.NewScanner(withoutBOM(input))
 		scanner.Buffer(make([]byte, 64<<10), wire.MaxBody)
-		scanner.Split(splitAfterLineEnd)
+		scanner.Split(splitAfterLineEnd())
 		number, afterCR := 0, false
 		for scanner.Scan() {
 			raw := scanner.Bytes()
@@ -53,15 +53,21 @@ func readLines(input io.Reader) iter.Seq2[line, error] {
 	}
 }
 
-func splitAfterLineEnd(data []byte, atEOF bool) (int, []byte, error) {
-	end := bytes.IndexAny(data, "\r\n") + 1
-	if end == 0 && atEOF {
-		end = len(data)
+// splitAfterLineEnd returns a split function for one scanner. The scanner
+// offers an unfinished line again after each read, and only its new part is searched.
+func splitAfterLineEnd() bufio.SplitFunc {
+	searched := 0
+	return func(data []byte, atEOF bool) (int, []byte, error) {
+		end := len(data)
+		if i := bytes.IndexAny(data[searched:], "\r\n"); i >= 0 {
+			end = searched + i + 1
+		} else if !atEOF || end == 0 {
+			searched = end
+			return 0, nil, nil
+		}
+		searched = 0
+		return end, data[:end], nil
 	}
-	if end == 0 {
-		return 0, nil, nil
-	}
-	return end, data[:end], nil
 }
 
 // withoutBOM drops a byte-order mark, and turns the UTF-16 that one announces

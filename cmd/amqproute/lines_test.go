@@ -49,8 +49,10 @@ func TestALineCutShortIsNotSent(t *testing.T) {
 }
 
 func TestALongLineStaysWhole(t *testing.T) {
-	long := strings.Repeat("x", 3<<20)
-	if got := describeLines(strings.NewReader(long + "\n")); got != "1:"+long {
-		t.Errorf("got %d bytes, want %d", len(got)-2, len(long))
+	long := strings.Repeat("x", 1<<20)
+	// Searching the line from its start after each of these reads would outlast the test.
+	input := iotest.OneByteReader(strings.NewReader(long + "\nb\n"))
+	if got, want := describeLines(input), "1:"+long+" 2:b"; got != want {
+		t.Errorf("got %d bytes, want %d", len(got), len(want))
 	}
 }
