@@ -54,6 +54,7 @@ func appendNamed[T any](objects []T, section value, kind string, decode func(ent
 		switch e.name.short(e.key); {
 		case e.key == "":
 			e.name.reject(e.name.key+" is empty", "give it a name")
+		case e.name.refusesCurlyQuotes():
 		case strings.ContainsAny(e.key, "\r\n"):
 			e.name.reject(e.name.key+" has a line break, which RabbitMQ would remove", "remove it")
 		case strings.Contains(e.key, "${"):

@@ -217,8 +217,8 @@ func TestRefusals(t *testing.T) {
 		"bare UTF-16":    {"v\x00h\x00", "save it as UTF-8"},
 		"code fence":     {"```yaml\nversion: 1\n```\n", "Markdown code fence"},
 		"wide space":     {"vhost:\u00a0a\n\nowns: a\n", "f.yaml:1:7: error: this is a non-breaking"},
-		"curly quotes":   {"queues: {q: {bindings: {exchange: amq.topic, keys: [“a.*”]}}}", "f.yaml:1:53: error: “a.*” is in curly quotes"},
-		"curly name":     {"queues: {‘q’: {}}", "‘q’ is in curly quotes"},
+		"curly quotes":   {"queues: {q: {bindings: {exchange: amq.topic, keys: [“a.*”]}}}", "f.yaml:1:53: error: YAML takes these curly quotes"},
+		"curly name":     {"queues: {‘q’: {}}", "f.yaml:1:10: error: YAML takes these curly quotes"},
 		"escape codes":   {"vhost: \x1b[2J", `control character '\x1b'`},
 	} {
 		_, err := topology.Parse("f.yaml", []byte(c.text))

@@ -30,19 +30,21 @@ func (v value) text() (string, bool) {
 	case v.empty():
 		v.reject(v.key+" is null", fmt.Sprintf("give it a value, or write %q in quotes if that is meant", v.node.Value))
 		return "", false
-	case v.node.Style == 0 && inCurlyQuotes(v.node.Value):
-		v.reject(v.node.Value+" is in curly quotes, which YAML takes for part of the text",
-			"use straight quotes, in their place or around them")
+	case v.refusesCurlyQuotes():
 		return "", false
 	}
 	return v.expandVariables()
 }
 
-// inCurlyQuotes reports whether text is quoted as a word processor does it.
-func inCurlyQuotes(text string) bool {
-	first, size := utf8.DecodeRuneInString(text)
-	last, _ := utf8.DecodeLastRuneInString(text[size:])
-	return strings.ContainsRune("“”„‘’", first) && strings.ContainsRune("“”‘’", last)
+// refusesCurlyQuotes reports a scalar that is quoted as a word processor does it.
+func (v value) refusesCurlyQuotes() bool {
+	first, size := utf8.DecodeRuneInString(v.node.Value)
+	last, _ := utf8.DecodeLastRuneInString(v.node.Value[size:])
+	if v.node.Style != 0 || !strings.ContainsRune("“”„‘’", first) || !strings.ContainsRune("“”‘’", last) {
+		return false
+	}
+	v.reject("YAML takes these curly quotes for part of the text", "write straight quotes, in their place or around them")
+	return true
 }
 
 var (
