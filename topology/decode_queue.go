@@ -128,6 +128,17 @@ func (q *Queue) addSafeArguments(overflow, strategy, limit bool) {
 	add(overflow && (deadLetters || q.hasLengthLimit()), argOverflow, rejectPublish)
 	add(strategy && deadLetters && q.Arguments[argOverflow] == rejectPublish, argDeadStrategy, atLeastOnce)
 	add(limit && deadLetters && q.DeadLetter.Mode == Auto, argDeliveryLimit, backstopLimit)
+	add(q.Type != Stream && q.Timeout > longTimeout, argConsumerTimeout, q.consumerTimeout())
+}
+
+// longTimeout is the longest handler run that safely fits into the broker's
+// default consumer timeout of 30 minutes, with its wait in the consumer.
+const longTimeout = 25 * time.Minute
+
+// consumerTimeout is how many milliseconds the broker should wait for an ack.
+// A prefetched message waits out one run before its own.
+func (q *Queue) consumerTimeout() int64 {
+	return 2*q.Timeout.Milliseconds() + time.Minute.Milliseconds()
 }
 
 // decodeDeadLetter returns false if the file withholds the strategy.

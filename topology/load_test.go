@@ -228,3 +228,13 @@ func TestRefusals(t *testing.T) {
 		}
 	}
 }
+
+func TestALongTimeoutRaisesTheConsumerTimeout(t *testing.T) {
+	t.Parallel()
+	topo := parse(t, "queues: {quick: {timeout: 25m}, slow: {timeout: 2h}, own: {timeout: 2h, arguments: {x-consumer-timeout: 9000000}}}")
+	var got []any
+	for _, q := range topo.Queues {
+		got = append(got, q.Arguments["x-consumer-timeout"])
+	}
+	equal(t, "x-consumer-timeout", fmt.Sprint(got), "[<nil> 14460000 9000000]")
+}

@@ -36,19 +36,10 @@ func (c *checker) checkIgnored() {
 
 // checkTimeout reports a handler timeout that the broker would not wait for.
 func (c *checker) checkTimeout(q *Queue) {
-	patience, whose := 30*time.Minute, "RabbitMQ's default consumer timeout"
-	if ms, set := c.effective(q, argConsumerTimeout).(int64); set {
-		if ms > q.Timeout.Milliseconds() {
-			return
-		}
-		patience, whose = time.Duration(ms)*time.Millisecond, "the queue's consumer timeout"
-	}
-	if q.Timeout > patience {
-		// A prefetched message waits out one run before its own.
-		enough := (2*q.Timeout + time.Minute).Milliseconds()
+	if ms, set := c.effective(q, argConsumerTimeout).(int64); set && ms < q.Timeout.Milliseconds() {
 		c.warn(&q.Origin, "timeout", ruleIgnoredSetting,
-			fmt.Sprintf("a handler that runs past %s, %s, cannot ack, so its message is handled again", FormatDuration(patience), whose),
-			fmt.Sprintf("raise consumer-timeout to %d, in a policy or as an x- argument, or ignore this rule if rabbitmq.conf does", enough))
+			fmt.Sprintf("a handler that runs past %s, the queue's consumer timeout, cannot ack, so its message is handled again", FormatDuration(time.Duration(ms)*time.Millisecond)),
+			fmt.Sprintf("raise consumer-timeout to %d, in a policy or as an x- argument", q.consumerTimeout()))
 	}
 }
 
