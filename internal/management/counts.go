@@ -27,11 +27,10 @@ type Stats struct {
 	Name      string `json:"name"`
 	Consumers int    `json:"consumers"`
 	// Bytes is the size of the messages' bodies.
-	Bytes    int64 `json:"message_bytes"`
-	Counters struct {
-		// Published counts every message that was ever published to the queue.
-		Published int64 `json:"publish"`
-	} `json:"message_stats"`
+	Bytes int64 `json:"message_bytes"`
+	// Counters has "publish", the number of messages ever published to the queue,
+	// once there has been one.
+	Counters Table `json:"message_stats"`
 }
 
 // Stats lists the statistics of a vhost's queues.

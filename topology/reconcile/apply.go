@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
@@ -15,8 +16,12 @@ import (
 	"github.com/amqproute/amqproute/internal/lock"
 )
 
-// maxListed is how many objects one error names.
-const maxListed = 20
+const (
+	// maxListed is how many objects one error names.
+	maxListed = 20
+	// vhostStartup is how long a vhost that refuses the connection or the lock is given to start.
+	vhostStartup = 15 * time.Second
+)
 
 // run is one call of Apply.
 type run struct {
@@ -73,7 +78,8 @@ func (r *run) apply(ctx context.Context) (*Plan, error) {
 	if err := r.awaitBroker(ctx); err != nil {
 		return nil, err
 	}
-	live, err := r.opts.Seen, error(nil)
+	var err error
+	live := r.opts.Seen
 	if live == nil || live.VHost != r.vhost {
 		if live, err = r.Read(ctx); err != nil {
 			return nil, err
@@ -88,7 +94,7 @@ func (r *run) apply(ctx context.Context) (*Plan, error) {
 			return nil, err
 		}
 	}
-	if err := r.takeTurn(ctx); err != nil {
+	if err := r.takeTurn(ctx, len(live.Objects.Queues)+len(live.Objects.Exchanges) == 0); err != nil {
 		return nil, err
 	}
 	defer r.conn.AbortOn(ctx)()
@@ -130,12 +136,19 @@ func (r *run) createVHost(ctx context.Context, c Change) error {
 
 // takeTurn connects and takes the vhost's lock. A run that only adds may go
 // without it if the user may not declare it, since adding twice does no harm.
-func (r *run) takeTurn(ctx context.Context) (err error) {
-	if r.conn, err = r.dialer.Dial(ctx); err != nil {
-		return err
+func (r *run) takeTurn(ctx context.Context, emptyVHost bool) error {
+	err := r.connectAndLock(ctx)
+	// A vhost that another run is creating is listed before it has started, and
+	// before anyone has permission in it. The broker may also answer a contested
+	// lock with an internal error, and close the connection.
+	passing := func() bool {
+		return broker.HasCode(err, amqp.InternalError) ||
+			emptyVHost && errors.Is(err, broker.ErrAccess) && strings.Contains(err.Error(), "NOT_ALLOWED")
 	}
-	r.kept = &keptConn{conn: r.conn}
-	err = lock.Wait(ctx, r.conn, "apply", func() { r.log.Warn("waiting for another apply to finish", "vhost", r.vhost) })
+	var backoff broker.Backoff
+	for start := time.Now(); passing() && time.Since(start) < vhostStartup && backoff.Wait(ctx); {
+		err = r.connectAndLock(ctx)
+	}
 	if !broker.HasCode(err, amqp.AccessRefused) {
 		return err
 	}
@@ -143,6 +156,18 @@ func (r *run) takeTurn(ctx context.Context) (err error) {
 		return fmt.Errorf("%w: to migrate or prune, the user needs permission for names that start with \"amqproute.\": %w", ErrRefused, err)
 	}
 	return nil
+}
+
+func (r *run) connectAndLock(ctx context.Context) error {
+	conn, err := r.dialer.Dial(ctx)
+	if err != nil {
+		return err
+	}
+	if r.conn != nil {
+		r.conn.Close()
+	}
+	r.conn, r.kept = conn, &keptConn{conn: conn}
+	return lock.Wait(ctx, conn, "apply", func() { r.log.Warn("waiting for another apply to finish", "vhost", r.vhost) })
 }
 
 // checkAhead makes every check that can be made before the first change.

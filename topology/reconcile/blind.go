@@ -30,7 +30,7 @@ func (r *run) applyBlind(ctx context.Context) (*Plan, error) {
 	if err := r.awaitBroker(ctx); err != nil {
 		return nil, err
 	}
-	if err := r.takeTurn(ctx); err != nil {
+	if err := r.takeTurn(ctx, false); err != nil {
 		return nil, err
 	}
 	everything := Diff(r.topo, &Live{VHost: r.vhost, Missing: true}).Changes

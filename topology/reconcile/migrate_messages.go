@@ -199,7 +199,7 @@ func (v *vigil) look(ctx context.Context) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		if n := stats.Counters.Published; n != v.published && time.Since(v.start) > statsLag {
+		if n, _ := stats.Counters["publish"].(int64); n != v.published && time.Since(v.start) > statsLag {
 			return false, errStillArriving
 		} else if n != v.published {
 			v.published, v.lastArrival = n, time.Now()
