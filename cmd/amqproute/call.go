@@ -77,6 +77,7 @@ func runCall(ctx context.Context, in *invocation) error {
 	config := task.Config{URL: in.url(), Topology: topo, Results: task.ResultsDisabled, Logger: in.log}
 	if in.Bool("wait") {
 		config.Results = in.String("results")
+		opts = append(opts, task.KeepResult())
 	}
 	client, err := task.NewClient(ctx, config)
 	if err != nil {

@@ -1,6 +1,7 @@
 package tasks_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 
@@ -49,4 +50,12 @@ func TestResult(t *testing.T) {
 	s.redis.Kill()
 	down := sh.Run("result", id).Fails("cannot use Redis")
 	require.Equal(t, 1, strings.Count(down.Stderr, "\n"), down.Stderr)
+}
+
+func TestCallWaitsForAResultThatTheTaskWouldIgnore(t *testing.T) {
+	s := byReply(t, oneQueue)
+	w := s.newWorker(task.WorkerConfig{})
+	task.Define[int, int]("go.quiet", task.IgnoreResult()).Handle(w, func(_ context.Context, n int) (int, error) { return n, nil })
+	s.run(w)
+	s.shell().Run("call", "go.quiet", "--args", "[7]", "--wait").OK("7\n")
 }
