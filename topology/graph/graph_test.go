@@ -124,12 +124,12 @@ func tangle(r *rand.Rand, exchanges, queues int) string {
 	var file strings.Builder
 	file.WriteString("exchanges:\n")
 	for i := range exchanges {
-		file.WriteString(fmt.Sprintf("  x%d: {type: topic, bindings: [%s]}\n", i, []string{"", binding()}[r.IntN(2)]))
+		fmt.Fprintf(&file, "  x%d: {type: topic, bindings: [%s]}\n", i, []string{"", binding()}[r.IntN(2)])
 	}
 	file.WriteString("queues:\n")
 	for i := range queues {
 		extra := []string{"", "retry: {delays: [5s]}", fmt.Sprintf("dead_letter: {exchange: x%d}", r.IntN(exchanges))}[r.IntN(3)]
-		file.WriteString(fmt.Sprintf("  q%d: {bindings: [%s, %s], %s}\n", i, binding(), binding(), extra))
+		fmt.Fprintf(&file, "  q%d: {bindings: [%s, %s], %s}\n", i, binding(), binding(), extra)
 	}
 	return file.String()
 }
@@ -168,7 +168,7 @@ func TestALongChainGrowsInProportion(t *testing.T) {
 		var file strings.Builder
 		file.WriteString("exchanges:\n  x0: {type: fanout}\n")
 		for i := 1; i < n; i++ {
-			file.WriteString(fmt.Sprintf("  x%d: {type: fanout, bindings: [{exchange: x%d}, {exchange: x0}]}\n", i, i-1))
+			fmt.Fprintf(&file, "  x%d: {type: fanout, bindings: [{exchange: x%d}, {exchange: x0}]}\n", i, i-1)
 		}
 		return build(t, file.String(), graph.Options{})
 	}
