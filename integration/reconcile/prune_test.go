@@ -172,3 +172,27 @@ queues: {work: {type: classic, dead_letter: none, bindings: [{exchange: tasks, k
 	require.Empty(t, s.applyWith(text, prune).Changes)
 	require.Equal(t, before, s.names())
 }
+
+func TestPruneKeepsAQueueThatGetsDeadLettersThroughABuiltInExchange(t *testing.T) {
+	s := newSite(t)
+	deadLetters := func(exchange, key string) amqp.Table {
+		return amqp.Table{"x-dead-letter-exchange": exchange, "x-dead-letter-routing-key": key}
+	}
+	const text = "owns: [app.*]\nqueues: {q: {dead_letter: none, bindings: [{exchange: amq.topic, keys: [q]}]}}"
+	s.apply(text)
+	s.declare("theirs.a", deadLetters("", "app.by-name"))
+	s.declare("app.by-name", deadLetters("", "app.further"))
+	s.declare("app.further", nil)
+	s.declare("theirs.b", deadLetters("amq.topic", "dead"))
+	s.declare("app.by-binding", nil, "dead")
+	s.declare("theirs.c", amqp.Table{"x-dead-letter-exchange": ""}, "app.by-own-key")
+	s.declare("app.by-own-key", nil)
+	want := s.names()
+	s.declare("app.unused", deadLetters("", "app.unused.dead"))
+	s.declare("app.unused.dead", nil)
+	require.NoError(t, s.channel().QueueBind("q", "extra", "amq.topic", false, nil))
+	require.True(t, s.plan(text).Drifted())
+
+	s.applyWith(text, prune)
+	require.Equal(t, want, s.names())
+}

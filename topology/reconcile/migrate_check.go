@@ -172,14 +172,30 @@ func (r *Reconciler) weighMigrations(ctx context.Context, d *comparison) error {
 }
 
 // defaultFeeders names, for each queue, the others that dead-letter to it through
-// the default exchange. Nobody can pause those.
+// the default exchange. Nobody can pause those. Without a dead-letter key each
+// message's own key names the queue, so the keys of the bindings count instead.
 func (d *comparison) defaultFeeders() map[string][]string {
-	feeders := map[string][]string{}
+	feeders, keyless := map[string][]string{}, map[string]bool{}
+	note := func(target, feeder string) {
+		if target != feeder {
+			feeders[target] = append(feeders[target], feeder)
+		}
+	}
 	for i := range d.live.Objects.Queues {
 		q := &d.live.Objects.Queues[i]
 		settings := d.policies.settings(q)
-		if target, ok := settings[argDeadKey].(string); ok && target != q.Name && settings[argDeadExchange] == "" {
-			feeders[target] = append(feeders[target], q.Name)
+		if settings[argDeadExchange] != "" {
+			continue
+		}
+		if target, ok := settings[argDeadKey].(string); ok {
+			note(target, q.Name)
+		} else {
+			keyless[q.Name] = true
+		}
+	}
+	for _, b := range d.live.Objects.Bindings {
+		if !b.ToExchange && keyless[b.Destination] {
+			note(b.Key, b.Destination)
 		}
 	}
 	return feeders

@@ -50,12 +50,19 @@ func (d *comparison) spare(plan *Plan) {
 	for _, b := range slices.Concat(d.live.Objects.Bindings, d.live.exclusiveBindings) {
 		s.outgoing[b.Source] = append(s.outgoing[b.Source], &b)
 	}
-	needs := d.futureDependences()
+	needs, feeders := d.futureDependences(), d.defaultFeeders()
 	for s.changed = true; s.changed; {
 		s.changed = false
 		for _, need := range needs {
 			if !doomed(s.objects[objectID{need.kind, need.name}]) {
 				s.follow(need.exchange, fmt.Sprintf("%s %s passes messages on to it", need.kind, need.name))
+			}
+		}
+		for _, c := range plan.removals(Queue) {
+			for _, feeder := range feeders[c.Name] {
+				if !doomed(s.objects[objectID{Queue, feeder}]) {
+					s.keep(c, fmt.Sprintf("%s %s passes messages on to it", Queue, feeder))
+				}
 			}
 		}
 		for _, c := range plan.removals(Exchange) {
@@ -85,15 +92,20 @@ func (s *sparing) keep(c *Change, why string) {
 	}
 }
 
-// follow keeps an exchange and all that it leads to. It stops at an exchange of
-// the topology, which says for itself where that leads.
+// follow keeps an exchange and all that it leads to. It stops at an exchange
+// that the topology declares, which says for itself where that leads. Of one that
+// is built in or external, the topology says only which of its own queues are bound.
 func (s *sparing) follow(exchange, why string) {
-	if exchange == "" || isBuiltin(exchange) || s.followed[exchange] || s.want.exchanges[exchange] != nil {
+	wanted := s.want.exchanges[exchange]
+	if exchange == "" || s.followed[exchange] || wanted != nil && !wanted.External {
 		return
 	}
 	s.followed[exchange] = true
 	s.keep(s.objects[objectID{Exchange, exchange}], why)
 	for _, b := range s.outgoing[exchange] {
+		if (wanted != nil || isBuiltin(exchange)) && !b.ToExchange && s.want.queues[b.Destination] != nil {
+			continue
+		}
 		s.keep(s.bindings[identify(b)], why)
 		if b.ToExchange {
 			s.follow(b.Destination, why)
