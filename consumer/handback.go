@@ -82,7 +82,7 @@ func (s *session) restore() {
 	}
 	for began := time.Now(); s.shared(); {
 		// The latest acks may not have reached the queue yet.
-		if time.Since(began) > patience || !broker.Sleep(l.engine.waiting, settleDelay) {
+		if time.Since(began) > patience || !broker.Sleep(l.engine.waiting, linger/5) {
 			return
 		}
 	}

@@ -194,12 +194,8 @@ func (s *session) advance(due bool) (pending bool, err error) {
 	if !due && finished < s.batch {
 		return finished > 0, nil
 	}
-	switch s.timing() {
-	case soon:
-		return true, nil
-	case now:
+	if s.outdated() {
 		err = s.renew()
-	case never:
 	}
 	s.flush()
 	return false, err

@@ -9,14 +9,8 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 )
 
-const (
-	// settleDelay is the silence after which nothing is taken to be on its way.
-	settleDelay = 20 * time.Millisecond
-	// fillPatience is how long deliveries that keep trickling in are waited for.
-	fillPatience = 60 * time.Millisecond
-	// orderPatience is how long each step that only keeps the order may take.
-	orderPatience = 2 * time.Second
-)
+// orderPatience is how long each step that only keeps the order may take.
+const orderPatience = 2 * time.Second
 
 // subscription is one consumer on the broker. Its prefetch cannot change, and
 // quorum queues have no channel-wide one, so a session renews it instead.
@@ -27,53 +21,38 @@ type subscription struct {
 	prefetch   int
 	unacked    int
 	latest     time.Time // of its last delivery
-	holding    time.Time // since when answers are held back for a renewal
-	gaveUp     time.Time // when that last came to nothing
+	asked      time.Time // when the queue was last asked about a backlog
+	askAfter   time.Duration
 }
 
-// renewal says when a subscription is to be renewed.
-type renewal int
-
-const (
-	never renewal = iota
-	soon          // hold the answers back until then
-	now
-)
-
-// timing decides about a renewal. Before the prefetch grows, answers are held
-// back for a moment to let the window fill. If it does not, there is no
-// backlog, and no use for a deeper prefetch yet.
-func (s *session) timing() renewal {
+// outdated reports whether the subscription is to be renewed. Its prefetch
+// grows only under a backlog.
+func (s *session) outdated() bool {
 	if s.pinned || !s.lane.plan.Load().resizable() {
-		return never
+		return false
 	}
 	allowance := s.allowance()
 	if s.deliveries == nil {
-		if allowance > 0 {
-			return now
-		}
-		return never
+		return allowance > 0
 	}
 	s.mu.Lock()
 	credit := s.prefetch - s.unacked + len(s.finished) // after the next answers
 	s.mu.Unlock()
-	must, may := s.wanted < s.prefetch || credit > allowance, min(s.wanted, allowance) > s.prefetch
-	switch {
-	case !must && !may:
-		s.holding = time.Time{}
-		return never
-	case must || s.unacked >= s.prefetch:
-		return now
-	case time.Since(s.gaveUp) < 4*fillPatience:
-		return never
-	case s.holding.IsZero():
-		s.holding = time.Now()
+	if s.wanted < s.prefetch || credit > allowance {
+		return true
 	}
-	if time.Since(s.latest) < settleDelay && time.Since(s.holding) < fillPatience {
-		return soon
+	return min(s.wanted, allowance) > s.prefetch && (s.unacked >= s.prefetch || s.backlogged())
+}
+
+// backlogged asks the queue whether messages wait in it: only while some
+// arrive, and ever more rarely while the answer is no.
+func (s *session) backlogged() bool {
+	if !s.latest.After(s.asked) || time.Since(s.asked) < s.askAfter {
+		return false
 	}
-	s.holding, s.gaveUp = time.Time{}, time.Now()
-	return never
+	s.asked, s.askAfter = time.Now(), min(2*s.askAfter+samplePeriod, time.Second)
+	queue, err := s.inspect()
+	return err == nil && queue.Messages > 0
 }
 
 // allowance is how many more messages may be fetched.
