@@ -92,6 +92,19 @@ func TestPolicyThatDropsMessagesIsRefused(t *testing.T) {
 	})
 }
 
+func TestPolicyThatWouldTrimAClassicQueueIsRefused(t *testing.T) {
+	const text = "queues: {q: {type: classic, dead_letter: none, bindings: [{exchange: amq.topic, keys: [a]}]}}"
+	capped := func(limit string) string {
+		return text + "\npolicies: {cap: {pattern: ^q$, definition: {overflow: reject-publish, max-length: " + limit + "}}}"
+	}
+	s := newSite(t)
+	s.apply(text)
+	s.publish("amq.topic", "a", 10)
+	s.refuse(capped("2"), reconcile.ApplyOptions{}, "queue q holds 10 messages")
+	s.apply(capped("10"))
+	s.awaitReady("q", 10)
+}
+
 func TestAMQPOnly(t *testing.T) {
 	s := newSite(t)
 	const text = `queues: {q: {ttl: 30s, retry: {delays: [5s]}, bindings: [{exchange: amq.topic, keys: [a]}]}}`

@@ -178,6 +178,9 @@ func (r *run) checkAhead(ctx context.Context, d *comparison) error {
 	if err := r.obstacles(d); err != nil {
 		return err
 	}
+	if err := r.checkTrimming(d); err != nil {
+		return err
+	}
 	migrates := len(d.plan.Migrations()) > 0
 	if migrates && r.opts.Confirm != nil {
 		if err := r.opts.Confirm(d.plan); err != nil {
