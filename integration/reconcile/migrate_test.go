@@ -1,10 +1,13 @@
 package reconcile_test
 
 import (
+	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,8 +15,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/internal/wire"
+	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
@@ -176,12 +181,17 @@ func TestSingleActiveConsumerFinishesTheBacklog(t *testing.T) {
 	stop := s.keepPublishing("amq.topic", "a")
 	s.applyWith(queueWith("single_active_consumer: true, ttl: 1h"), migrate)
 	confirmed := stop()
-	for range deliveries { // it ends with the old queue
-		confirmed--
-	}
 	queue, err := s.channel().QueueDeclarePassive("q", false, false, false, false, nil)
 	require.NoError(t, err)
-	require.GreaterOrEqual(t, queue.Messages, confirmed)
+	// The consumer must have got the rest.
+	for missing := confirmed - queue.Messages; missing > 0; missing-- {
+		select {
+		case _, ok := <-deliveries:
+			require.True(t, ok, "%d messages are lost", missing)
+		case <-time.After(time.Minute):
+			t.Fatalf("%d messages are lost", missing)
+		}
+	}
 }
 
 func TestMigrationStopsForAMessageThatIsNeverAcked(t *testing.T) {
@@ -304,4 +314,24 @@ func TestTerminalAsksBeforeMigrating(t *testing.T) {
 	run.Type("n\n")
 	run.Wait().Exits(1, "default exchange", "nothing was changed")
 	require.Empty(t, s.plan(queueWith("type: classic")).Changes)
+}
+
+func TestOurSingleActiveConsumerFollowsAMigration(t *testing.T) {
+	s := newSite(t)
+	s.apply(queueWith("single_active_consumer: true"))
+	topo, err := topology.Parse("topology.yaml", []byte("version: 1\n"+queueWith("single_active_consumer: true")))
+	require.NoError(t, err)
+	c, err := consumer.New(consumer.Config{URL: s.URL, Topology: topo, Limit: 2, Logger: slog.New(slog.DiscardHandler)})
+	require.NoError(t, err)
+	var handled atomic.Int32
+	c.Handle("q", func(context.Context, *consumer.Message) error { handled.Add(1); return nil })
+	done := make(chan error, 1)
+	go func() { done <- c.Run(t.Context()) }()
+	s.publish("amq.topic", "a", 1)
+	testbed.Eventually(t, "the first message is handled", func() bool { return handled.Load() == 1 })
+
+	s.applyWith(queueWith("single_active_consumer: true, ttl: 1h"), migrate)
+	s.publish("amq.topic", "a", 1)
+	testbed.Eventually(t, "the second message is handled", func() bool { return handled.Load() == 2 })
+	require.NoError(t, <-done)
 }

@@ -37,6 +37,10 @@ const (
 	maxTries = 3
 	// overlap is how long both queues are bound, for a publish that is being routed.
 	overlap = 25 * time.Millisecond
+	// absence is how long a deleted quorum queue's name stays free. If it is taken
+	// at once, RabbitMQ 3.13 moves the consumers over without telling them, and
+	// they never get another message.
+	absence = time.Second
 	// infancy is how long a new quorum queue is given before it gets messages. A
 	// node that is killed in the queue's first second brings it back empty.
 	infancy = 1500 * time.Millisecond
@@ -155,6 +159,9 @@ func (m *migration) replace(ctx context.Context) error {
 				return m.undo(ctx, err)
 			}
 			m.step(StepDeleted)
+			if old.Type == topology.Quorum && !broker.Sleep(ctx, absence) {
+				return m.unfinished(ctx.Err())
+			}
 		}
 		// A refusal means that another program has just declared the old queue again.
 		if err := m.declareLasting(ctx, m.change.queue); err != nil && (try > maxTries || !broker.HasCode(err, amqp.PreconditionFailed)) {
