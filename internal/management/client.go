@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -80,6 +81,8 @@ type Options struct {
 type Client struct {
 	nodes []node
 	http  *http.Client
+
+	unbinding sync.Mutex
 }
 
 // node is one address of the API.

@@ -97,5 +97,9 @@ func (c *Client) DeleteBinding(ctx context.Context, vhost string, b Binding) err
 	if b.DestinationType == "exchange" {
 		kind = "e"
 	}
+	// Bindings that differ only in such a width share one address. Two requests
+	// at once would both pick the same one, and the second would fail.
+	c.unbinding.Lock()
+	defer c.unbinding.Unlock()
 	return c.remove(ctx, path("bindings", vhost, "e", b.Source, kind, b.Destination, b.PropertiesKey))
 }
