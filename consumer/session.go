@@ -77,10 +77,7 @@ func (s *session) finish(d *delivery, r reply) {
 	wake := len(s.finished) == 1 || len(s.finished) == s.batch
 	s.mu.Unlock()
 	if wake {
-		select {
-		case s.wake <- struct{}{}:
-		default:
-		}
+		broker.Signal(s.wake)
 	}
 }
 

@@ -140,7 +140,7 @@ func (l *link) settle() {
 	for alive := true; alive; {
 		oldest, busy, tick := l.oldest(), l.busy, sweep.C
 		if oldest == nil {
-			signal(l.shrunk)
+			broker.Signal(l.shrunk)
 			tick = nil
 		} else {
 			busy = nil
@@ -163,7 +163,7 @@ func (l *link) settle() {
 			p.settle(verdict(p))
 		}
 		clear(finished)
-		signal(l.shrunk)
+		broker.Signal(l.shrunk)
 	}
 }
 
@@ -176,13 +176,13 @@ func (l *link) attend(ctx context.Context, p *Pending) {
 		for _, finished := range l.collect(room[:0], false) {
 			finished.settle(verdict(finished))
 		}
-		signal(l.shrunk)
+		broker.Signal(l.shrunk)
 	case <-p.done:
 	case <-l.dead:
 	case <-ctx.Done():
 	}
 	if !closed(p.done) {
-		signal(l.busy)
+		broker.Signal(l.busy)
 	}
 }
 

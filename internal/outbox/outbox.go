@@ -139,7 +139,7 @@ func (b *Box) send(ctx context.Context, e Envelope, waits bool) (*Pending, error
 	case waits && len(b.queue) == 0 && b.resting != nil && b.resting.standIn(p):
 	default:
 		if b.queue = append(b.queue, p); len(b.queue) == 1 {
-			signal(b.wake)
+			broker.Signal(b.wake)
 		}
 	}
 	return p, nil
@@ -243,13 +243,5 @@ func (b *Box) drain(ctx context.Context) bool {
 		if ctx.Err() != nil || !bounded && b.settled.Load() == before {
 			return false
 		}
-	}
-}
-
-// signal wakes the reader of a one-slot channel.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -157,7 +157,7 @@ func (w *writer) routine(p *Pending, frameLimit int) bool {
 
 func (w *writer) write(l *link, n int) bool {
 	taken := l.write(w.backlog[:n])
-	signal(l.busy)
+	broker.Signal(l.busy)
 	w.backlog = w.backlog[taken:]
 	if taken < n && !l.channel.IsClosed() {
 		l.conn.Abort()

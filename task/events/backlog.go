@@ -1,6 +1,10 @@
 package events
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/amqproute/amqproute/internal/broker"
+)
 
 const (
 	// batchBytes is the size at which a batch is sent without waiting for more.
@@ -35,13 +39,13 @@ func (b *backlog) add(e *Event, sender object) {
 	case len(b.open) == 0:
 		b.open, b.spare = b.spare[:0], nil
 		b.open = append(b.open, '[')
-		signal(b.begun)
+		broker.Signal(b.begun)
 	default:
 		b.open = append(b.open, ',')
 	}
 	if b.open = appendEvent(b.open, e, sender); len(b.open) >= batchBytes {
 		b.seal()
-		signal(b.filled)
+		broker.Signal(b.filled)
 	}
 }
 
@@ -67,11 +71,4 @@ func (b *backlog) recycle(batch []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.spare = batch
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

@@ -16,6 +16,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/time/rate"
 
+	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/task/internal/tether"
 )
 
@@ -74,7 +75,7 @@ func (s *Sender) Send(e *Event) {
 }
 
 // Heartbeat has a heartbeat sent now. It does not block.
-func (s *Sender) Heartbeat() { signal(s.beat) }
+func (s *Sender) Heartbeat() { broker.Signal(s.beat) }
 
 // Health is nil while the sender is connected, and otherwise says why it is not. It does not block.
 func (s *Sender) Health() error { return s.tether.Health() }

@@ -68,13 +68,6 @@ type watcher struct {
 	wake  chan struct{}
 }
 
-func signal(wake chan struct{}) {
-	select {
-	case wake <- struct{}{}:
-	default:
-	}
-}
-
 // add registers a watcher, for which all is stale at first.
 func (ws *watches) add(s *Store, ids []string) *watcher {
 	w := &watcher{stale: map[string]struct{}{}, wake: make(chan struct{}, 1)}
@@ -93,8 +86,8 @@ func (ws *watches) add(s *Store, ids []string) *watcher {
 		ws.watchers[id] = append(ws.watchers[id], w)
 		ws.changed[id], w.stale[id] = struct{}{}, struct{}{}
 	}
-	signal(ws.wake)
-	signal(w.wake)
+	broker.Signal(ws.wake)
+	broker.Signal(w.wake)
 	return w
 }
 
@@ -110,7 +103,7 @@ func (ws *watches) remove(w *watcher, ids []string) {
 			ws.changed[id] = struct{}{}
 		}
 	}
-	signal(ws.wake)
+	broker.Signal(ws.wake)
 }
 
 // take returns the tasks that a watcher must read again.
@@ -165,7 +158,7 @@ func (ws *watches) listen() {
 		ws.mu.Lock()
 		for _, w := range ws.watchers[id] {
 			w.stale[id] = struct{}{}
-			signal(w.wake)
+			broker.Signal(w.wake)
 		}
 		ws.mu.Unlock()
 	}
