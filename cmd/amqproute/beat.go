@@ -14,9 +14,9 @@ func beatCommand() command {
 	return command{
 		name:    "beat",
 		summary: "send the scheduled tasks; safe to run more than once",
-		about: "Fires the file's schedules and, with --results, those kept in Redis. Of any\n" +
-			"number of schedulers one leads, and another takes over when it dies. Runs that\n" +
-			"were missed while all were down collapse into one.",
+		about: "Fires the file's schedules and, with --results, those kept in Redis. Of the\n" +
+			"schedulers that have a schedule one fires it, and another takes over when it dies.\n" +
+			"Runs that were missed while all were down collapse into one.",
 		examples: []string{
 			"amqproute beat",
 			"amqproute beat --results redis://localhost --json --listen 127.0.0.1:9090",
@@ -30,7 +30,7 @@ func beatCommand() command {
 func groupFlag() cli.Flag {
 	return &cli.StringFlag{
 		Name: "group", Sources: cli.EnvVars("AMQPROUTE_BEAT_GROUP"),
-		Usage: "the application's `NAME`, where several with schedules share a vhost",
+		Usage: "keep schedules apart from all others in the vhost, under `NAME`",
 	}
 }
 

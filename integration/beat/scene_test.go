@@ -1,6 +1,8 @@
 package beat_test
 
 import (
+	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -38,7 +40,6 @@ type scene struct {
 	t       *testing.T
 	vhost   *brokertest.VHost
 	channel *amqp.Channel
-	began   time.Time
 
 	mu       sync.Mutex
 	received []amqp.Delivery
@@ -54,7 +55,7 @@ func newScene(t *testing.T, file string) *scene {
 }
 
 func sceneOn(t *testing.T, vhost *brokertest.VHost, file string) *scene {
-	s := &scene{t: t, vhost: vhost, began: time.Now()}
+	s := &scene{t: t, vhost: vhost}
 	s.Shell = clitest.New(t, "AMQPROUTE_URL="+vhost.URL, "AMQPROUTE_MANAGEMENT_URL="+vhost.ManagementURL)
 	s.Write("topology.yaml", file)
 	return s
@@ -86,15 +87,15 @@ func (s *scene) deliveries() []amqp.Delivery {
 	return slices.Clone(s.received)
 }
 
-// firings returns a schedule's times in the order received, worked out from the task ids alone.
+// firings returns a schedule's times in the order received, if their task ids
+// agree. "NAME:TASK" means those of one task only.
 func (s *scene) firings(schedule string) (times []time.Time) {
-	received := s.deliveries()
-	possible := map[any]time.Time{}
-	for at := s.began.Truncate(period); at.Before(time.Now()); at = at.Add(period) {
-		possible[beat.TaskID(schedule, at)] = at
-	}
-	for _, d := range received {
-		if at, ok := possible[d.Headers["id"]]; ok {
+	name, only, _ := strings.Cut(schedule, ":")
+	for _, d := range s.deliveries() {
+		task, _ := d.Headers["task"].(string)
+		at, _ := time.Parse(time.RFC3339, fmt.Sprint(d.Headers[beat.HeaderScheduledAt]))
+		f := beat.Firing{Entry: beat.Entry{Name: name, Task: cmp.Or(only, task)}, At: at}
+		if f.TaskID() == d.Headers["id"] {
 			times = append(times, at)
 		}
 	}
@@ -131,16 +132,6 @@ func (s *scene) join(args ...string) *clitest.Process {
 }
 
 func hasLed(p *clitest.Process) bool { return strings.Contains(p.Output().Stderr, "INFO leading") }
-
-// awaitMembers waits until so many schedulers know that they have a predecessor.
-func (s *scene) awaitMembers(n int) {
-	s.t.Helper()
-	testbed.Eventually(s.t, "the schedulers have joined", func() bool {
-		queue, err := s.channel.QueueDeclarePassive("amqproute.beat.members", true, false, false, false, nil)
-		require.NoError(s.t, err)
-		return queue.Consumers == n
-	})
-}
 
 // letPass waits until n more firings are overdue.
 func letPass(n int) { time.Sleep(time.Duration(n) * period) }

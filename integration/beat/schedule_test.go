@@ -67,7 +67,6 @@ func TestARedisOutageLosesNoFiringAndNoPause(t *testing.T) {
 	s.awaitFiring("extra")
 	s.Run("schedule", "list").Exits(1, "tick")
 	second := s.join()
-	s.awaitMembers(2)
 	first.Signal(os.Kill)
 	second.Await("INFO leading")
 	s.awaitFiring("tick")

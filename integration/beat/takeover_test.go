@@ -21,7 +21,6 @@ import (
 func depose(s *scene, signal os.Signal, times int) {
 	fleet := []*clitest.Process{s.join(), s.join(), s.join()}
 	s.awaitFiring("tick")
-	s.awaitMembers(3)
 	for i := range times {
 		testbed.Eventually(s.t, "one leads", func() bool { return slices.ContainsFunc(fleet, hasLed) })
 		leader := slices.IndexFunc(fleet, hasLed)
@@ -78,7 +77,6 @@ func TestAFrozenLeaderIsReplacedAndFiresNoMore(t *testing.T) {
 	frozen := s.join("--url", s.vhost.URL+"?heartbeat=2")
 	s.awaitFiring("tick")
 	standby := s.join()
-	s.awaitMembers(2)
 	frozen.Signal(syscall.SIGSTOP)
 	standby.Await("INFO leading")
 	s.awaitFiring("tick")
@@ -97,7 +95,6 @@ func TestRunsMissedWhileAllWereDownCollapse(t *testing.T) {
 	s.awaitFiring("tick")
 	only.Signal(syscall.SIGTERM)
 	only.Wait().OK()
-	s.awaitMembers(0)
 	down := time.Now()
 	letPass(10)
 	up := time.Now()
@@ -169,25 +166,21 @@ func TestReloadChangesSchedulesAndSkipsNothing(t *testing.T) {
 	require.Zero(t, repeats+gaps)
 }
 
-func TestApplicationsInOneVHost(t *testing.T) {
-	t.Parallel()
-	s := newScene(t, ticking)
-	s.Write("other.yaml", routes+"  other: {every: 200ms, task: job.other}\n")
-	s.join()
-	s.awaitFiring("tick")
-	s.join("-f", "other.yaml").Await("the leader runs from another file")
-	s.join("-f", "other.yaml", "--group", "billing")
-	s.awaitFiring("other")
-	s.awaitFiring("tick")
-}
-
 func TestANewcomerSendsWhatItsPredecessorOwed(t *testing.T) {
 	t.Parallel()
 	s := newScene(t, ticking)
 	stuck := s.join("--url", s.vhost.URL+"?heartbeat=600")
 	s.awaitFiring("tick")
-	s.awaitMembers(1)
-	stuck.Signal(syscall.SIGSTOP)
+	testbed.Eventually(t, "it is stuck between two checkpoints", func() bool {
+		stuck.Signal(syscall.SIGSTOP)
+		letPass(1)
+		queue, err := s.channel.QueueDeclarePassive("amqproute.beat.checkpoint", true, false, false, false, nil)
+		require.NoError(t, err)
+		if queue.Consumers > 0 {
+			stuck.Signal(syscall.SIGCONT)
+		}
+		return queue.Consumers == 0
+	})
 	letPass(5)
 	s.join()
 	stuck.Signal(os.Kill)

@@ -14,15 +14,13 @@ import (
 
 const (
 	standbyPoll = 200 * time.Millisecond
-	// unusedFor is how long a [Roll] outlives its last member.
+	// unusedFor is how long a roll outlives its last member.
 	unusedFor = 24 * time.Hour
 )
 
-var errNotStarted = errors.New("not connected to the broker yet")
-
 // Election has one of any number of processes lead, and another take over when
 // the leader's connection ends. The lock decides. The leader also sits on a
-// [Roll], which the others watch, since the broker logs every refused lock.
+// roll, which the others watch, since the broker logs every refused lock.
 type Election struct {
 	Dialer *broker.Dialer
 	Name   string
@@ -37,51 +35,24 @@ type Election struct {
 	Lead func(ctx context.Context, conn *broker.Conn, stop <-chan struct{}) error
 
 	leading atomic.Bool
-	problem atomic.Pointer[error] // nil until the first connection is set up
+	vigil   Vigil
 }
 
 // Leading reports whether this process holds the lock.
 func (e *Election) Leading() bool { return e.leading.Load() }
 
 // Health is nil while the process leads or stands by.
-func (e *Election) Health() error {
-	if problem := e.problem.Load(); problem != nil {
-		return *problem
-	}
-	return errNotStarted
-}
+func (e *Election) Health() error { return e.vigil.Health() }
 
 // Run takes part until ctx ends, and then returns nil. It fails only at the
 // start: if no node answers, or the broker refuses what the election needs.
-func (e *Election) Run(ctx context.Context) error {
-	conn, err := e.Dialer.Dial(ctx)
-	var backoff broker.Backoff
-	for err == nil {
-		began := time.Now()
-		err = e.stand(ctx, conn)
-		conn.Close()
-		if ctx.Err() != nil || e.problem.Load() == nil && broker.HasCode(err, amqp.AccessRefused) {
-			break
-		}
-		e.Dialer.Logger().Warn("neither leading nor standing by; trying again", "election", e.Name, "error", err)
-		e.problem.Store(new(err))
-		if time.Since(began) > 5*time.Second {
-			backoff = broker.Backoff{}
-		}
-		backoff.Wait(ctx)
-		conn, err = e.Dialer.Redial(ctx)
-	}
-	if ctx.Err() != nil {
-		return nil
-	}
-	return err
-}
+func (e *Election) Run(ctx context.Context) error { return e.vigil.Run(ctx, e.Dialer, e.Name, e.stand) }
 
 // stand waits for the lock on one connection, and then leads.
 func (e *Election) stand(ctx context.Context, conn *broker.Conn) error {
 	keep := conn.AbortOn(ctx)
 	defer keep()
-	seat, err := OpenRoll(conn, "amqproute."+e.Name+".leader")
+	seat, err := openRoll(conn, "amqproute."+e.Name+".leader")
 	if err != nil {
 		return err
 	}
@@ -93,7 +64,7 @@ func (e *Election) stand(ctx context.Context, conn *broker.Conn) error {
 		if err != nil {
 			return err
 		}
-		e.problem.Store(new(error))
+		e.vigil.Ready()
 		if won {
 			keep()
 			return e.lead(ctx, conn)
@@ -107,8 +78,8 @@ func (e *Election) stand(ctx context.Context, conn *broker.Conn) error {
 	}
 }
 
-func (e *Election) contest(ctx context.Context, conn *broker.Conn, seat *Roll) (won bool, err error) {
-	if taken, err := seat.Occupied(); taken || err != nil {
+func (e *Election) contest(ctx context.Context, conn *broker.Conn, seat *roll) (won bool, err error) {
+	if taken, err := seat.occupied(); taken || err != nil {
 		return false, err
 	}
 	if err := Try(ctx, conn, e.Name); errors.Is(err, ErrHeld) {
@@ -116,46 +87,25 @@ func (e *Election) contest(ctx context.Context, conn *broker.Conn, seat *Roll) (
 	} else if err != nil {
 		return false, err
 	}
-	return true, seat.Join()
+	return true, seat.join()
 }
 
 func (e *Election) lead(ctx context.Context, conn *broker.Conn) error {
-	term, end := context.WithCancel(context.WithoutCancel(ctx))
-	watched := make(chan struct{})
-	go func() {
-		defer close(watched)
-		defer end()
-		select {
-		case <-conn.Done():
-		case <-term.Done():
-		case <-ctx.Done():
-			if broker.Sleep(term, e.Grace) {
-				conn.Abort()
-			}
-		}
-	}()
 	e.Dialer.Logger().Info("leading", "election", e.Name)
 	e.leading.Store(true)
-	err := e.Lead(term, conn, ctx.Done())
-	e.leading.Store(false)
-	end()
-	<-watched
-	if lost := conn.Err(); lost != nil {
-		return fmt.Errorf("the lock went with its connection: %w", lost)
-	}
-	return err
+	defer e.leading.Store(false)
+	return Guard(ctx, conn, e.Grace, func(term context.Context) error { return e.Lead(term, conn, ctx.Done()) })
 }
 
-// A Roll shows whether any live connection has joined it. It is an empty queue,
+// A roll shows whether any live connection has joined it. It is an empty queue,
 // whose consumers are the members. Use it from one goroutine.
-type Roll struct {
+type roll struct {
 	channel *amqp.Channel
 	queue   string
-	joined  bool
 }
 
-// OpenRoll declares the queue. The roll lasts as long as conn.
-func OpenRoll(conn *broker.Conn, queue string) (*Roll, error) {
+// openRoll declares the queue. The roll lasts as long as conn.
+func openRoll(conn *broker.Conn, queue string) (*roll, error) {
 	channel, err := conn.Channel()
 	if err == nil {
 		_, err = channel.QueueDeclare(queue, true, false, false, false,
@@ -164,24 +114,17 @@ func OpenRoll(conn *broker.Conn, queue string) (*Roll, error) {
 	if err != nil {
 		return nil, fmt.Errorf("declare queue %q: %w", queue, err)
 	}
-	return &Roll{channel: channel, queue: queue}, nil
+	return &roll{channel: channel, queue: queue}, nil
 }
 
-// Occupied reports whether the roll has a member.
-func (r *Roll) Occupied() (bool, error) {
+// occupied reports whether the roll has a member.
+func (r *roll) occupied() (bool, error) {
 	queue, err := r.channel.QueueDeclarePassive(r.queue, true, false, false, false, nil)
 	return queue.Consumers > 0, err
 }
 
-// Join makes the connection a member, unless it is one.
-func (r *Roll) Join() error {
-	if r.joined {
-		return nil
-	}
+// join makes the connection a member.
+func (r *roll) join() error {
 	_, err := r.channel.Consume(r.queue, "", true, false, false, false, nil)
-	r.joined = err == nil
 	return err
 }
-
-// Joined reports whether Join has succeeded.
-func (r *Roll) Joined() bool { return r.joined }

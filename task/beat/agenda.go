@@ -1,7 +1,10 @@
 package beat
 
 import (
+	"fmt"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 const (
@@ -17,26 +20,33 @@ const (
 // Firing is one run of a schedule.
 type Firing struct {
 	Entry Entry
-	// At is the scheduled time. With the name, it gives the task's id: see [TaskID].
+	// At is the scheduled time.
 	At time.Time
 	// Missed is the time of the first of the earlier runs that this one stands
 	// for as well. It is zero if there are none.
 	Missed time.Time
 }
 
-// agenda works out what the leader owes. It does no I/O and reads no clock.
+// TaskID returns the id of the task that is sent: the version 5 UUID, in the
+// URL namespace, of "amqproute:beat:NAME:TASK:MILLISECONDS".
+func (f Firing) TaskID() string {
+	return uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "amqproute:beat:%s:%s:%d", f.Entry.Name, f.Entry.Task, f.At.UnixMilli())).String()
+}
+
+// agenda works out what a scheduler owes for the schedules that it leads. It does no I/O and reads no clock.
 type agenda struct {
 	marks map[string]mark
 	slots map[string]*slot
-	// downUntil ends the span in which no scheduler ran. It is zero if there was none.
-	downUntil time.Time
-	dirty     bool // marks has changed since the last checkpoint
+	dirty bool // a firing is not in the checkpoint yet
 }
 
-// slot is a schedule that can fire.
+func newAgenda() agenda { return agenda{marks: map[string]mark{}, slots: map[string]*slot{}} }
+
+// slot is where a schedule stands.
 type slot struct {
 	entry   Entry
 	next    time.Time // zero if it never fires again
+	stopped bool      // paused, or on its way out
 	sending bool
 	failure error
 	pause   time.Duration
@@ -44,23 +54,14 @@ type slot struct {
 }
 
 // adopt switches to a list of schedules. A schedule that is new or has a new
-// timing starts now. While the list lacks Redis's part, unknown marks stay.
+// timing starts now. Those that the list lacks stop, and stay until retain.
 func (a *agenda) adopt(list *listing, now time.Time) {
-	marks, slots := map[string]mark{}, map[string]*slot{}
-	for name, m := range a.marks {
-		if list.partial {
-			marks[name] = m
-		}
+	for _, s := range a.slots {
+		s.stopped = true
 	}
 	for _, e := range list.entries {
-		old, known := a.marks[e.Name]
-		if e.Problem != nil {
-			if _, taken := marks[e.Name]; known && !taken {
-				marks[e.Name] = old
-			}
-			continue
-		}
-		m := mark{When: e.When(), Through: old.Through, Paused: e.Paused || list.partial && old.Paused}
+		old := a.marks[e.Name]
+		m := mark{When: e.When(), Through: old.Through, DownUntil: old.DownUntil, Paused: e.Paused || list.partial && old.Paused}
 		switch {
 		case old.When != m.When && e.Source == Redis:
 			m.Through = e.since
@@ -70,18 +71,25 @@ func (a *agenda) adopt(list *listing, now time.Time) {
 		if e.since.After(m.Through) {
 			m.Through = e.since
 		}
-		marks[e.Name] = m
-		if !m.Paused {
-			s := &slot{}
-			if previous := a.slots[e.Name]; previous != nil {
-				s = previous
-			}
-			s.entry, s.next = e, e.times(m.Through)
-			slots[e.Name] = s
+		if a.slots[e.Name] == nil {
+			a.slots[e.Name] = &slot{}
+		}
+		s := a.slots[e.Name]
+		a.marks[e.Name], s.entry, s.next, s.stopped = m, e, e.times(m.Through), m.Paused
+	}
+}
+
+// retain forgets the other schedules, once no firing of theirs is on its way.
+func (a *agenda) retain(keep func(name string) bool) {
+	for name := range a.marks {
+		if !keep(name) && !a.sending(name) {
+			delete(a.marks, name)
+			delete(a.slots, name)
 		}
 	}
-	a.marks, a.slots, a.dirty = marks, slots, true
 }
+
+func (a *agenda) sending(name string) bool { return a.slots[name] != nil && a.slots[name].sending }
 
 // due returns at most one firing of each schedule, so that a crash repeats no
 // more, and when to ask again, if sooner than limit. Each firing must be settled.
@@ -89,7 +97,7 @@ func (a *agenda) due(now, limit time.Time) (firings []Firing, wake time.Time) {
 	wake = limit
 	for _, s := range a.slots {
 		at := s.next
-		if s.sending || at.IsZero() {
+		if s.sending || s.stopped || at.IsZero() {
 			continue
 		}
 		if s.retryAt.After(at) {
@@ -104,8 +112,8 @@ func (a *agenda) due(now, limit time.Time) (firings []Firing, wake time.Time) {
 		f := Firing{Entry: s.entry, At: s.next}
 		if now.Sub(s.next) > maxLag {
 			f.At = s.entry.times.latest(s.next, now)
-		} else if s.next.Before(a.downUntil) {
-			f.At = s.entry.times.latest(s.next, a.downUntil)
+		} else if down := a.marks[s.entry.Name].DownUntil; s.next.Before(down) {
+			f.At = s.entry.times.latest(s.next, down)
 		}
 		if f.At.After(s.next) {
 			f.Missed = s.next
@@ -119,14 +127,12 @@ func (a *agenda) due(now, limit time.Time) (firings []Firing, wake time.Time) {
 // settle records what became of a firing. One that failed stays due.
 func (a *agenda) settle(f Firing, failure error, now time.Time) {
 	name := f.Entry.Name
-	if m, ok := a.marks[name]; ok && failure == nil && f.At.After(m.Through) {
-		m.Through = f.At
-		a.marks[name], a.dirty = m, true
-	}
 	s := a.slots[name]
-	if s == nil {
-		return
+	if m := a.marks[name]; failure == nil && f.At.After(m.Through) {
+		m.Through = f.At
+		a.marks[name] = m
 	}
+	a.dirty = a.dirty || failure == nil || s.stopped
 	s.sending, s.failure, s.next = false, failure, s.entry.times(a.marks[name].Through)
 	if failure == nil {
 		s.pause, s.retryAt = 0, time.Time{}

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 )
 
@@ -20,6 +21,13 @@ func listOf(t *testing.T, entries ...Entry) *listing {
 		require.NoError(t, entries[i].compile())
 	}
 	return &listing{entries: entries}
+}
+
+// agendaAt has a mark for the schedule "s".
+func agendaAt(m mark) *agenda {
+	a := newAgenda()
+	a.marks["s"] = m
+	return &a
 }
 
 // drain sends all that is due, and returns the times in minutes after noon.
@@ -61,7 +69,8 @@ func TestWhatANewLeaderOwes(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			c.entry.Name, c.entry.Every = "s", time.Minute
-			a := &agenda{marks: map[string]mark{"s": c.mark}, downUntil: c.downUntil}
+			c.mark.DownUntil = c.downUntil
+			a := agendaAt(c.mark)
 			list := listOf(t, c.entry)
 			list.partial = c.partial
 			a.adopt(list, minute(c.now))
@@ -73,23 +82,34 @@ func TestWhatANewLeaderOwes(t *testing.T) {
 
 func TestAMarkFromAWrongClockIsDropped(t *testing.T) {
 	t.Parallel()
-	a := &agenda{marks: map[string]mark{"s": {When: "every 1m", Through: noon.AddDate(1, 0, 0)}}}
+	a := agendaAt(mark{When: "every 1m", Through: noon.AddDate(1, 0, 0)})
 	a.adopt(listOf(t, Entry{Name: "s", Every: time.Minute}), noon)
 	require.Equal(t, []float64{1}, drain(a, minute(1)))
 }
 
-func TestMarksOfRedisEntriesOutliveItsOutage(t *testing.T) {
+func TestAScheduleIsLetGoOnlyOnceItsFiringIsSettled(t *testing.T) {
 	t.Parallel()
-	a := &agenda{marks: map[string]mark{"s": {When: "every 1m", Through: noon}, "removed": {}}}
-	a.adopt(&listing{partial: true}, minute(1.5))
-	a.adopt(listOf(t, Entry{Name: "s", Every: time.Minute, Source: Redis, since: minute(-9)}), minute(2.5))
-	require.Equal(t, []float64{1, 2}, drain(a, minute(2.5)))
-	require.NotContains(t, a.marks, "removed")
+	s := &term{Scheduler: &Scheduler{id: "me", agenda: *agendaAt(mark{When: "every 1m", Through: noon})}}
+	s.adopt(listOf(t, Entry{Name: "s", Every: time.Minute}), noon)
+	firings, _ := s.due(minute(1), minute(9))
+	s.adopt(&listing{}, minute(1))
+	p := &post{Leader: "me", Standbys: []string{"other"}}
+	require.False(t, s.release("s", p, minute(1)))
+	require.Equal(t, "me", p.Leader)
+
+	s.settle(firings[0], nil, minute(1))
+	require.Empty(t, drain(&s.agenda, minute(3)))
+	require.False(t, s.release("s", p, minute(3)))
+	require.Equal(t, &post{mark: mark{Through: minute(1)}, Standbys: []string{"other"}}, p)
+
+	p.Standbys = nil
+	require.False(t, s.release("s", p, noon), "its application may only be down")
+	require.True(t, s.release("s", p, noon.Add(forgetAfter+time.Second)))
 }
 
 func TestAFailedFiringStaysDue(t *testing.T) {
 	t.Parallel()
-	a := &agenda{}
+	a := agendaAt(mark{})
 	list := listOf(t, Entry{Name: "s", Every: time.Minute})
 	a.adopt(list, noon)
 	firings, _ := a.due(minute(1), minute(9))
@@ -115,13 +135,14 @@ func TestStoredFormats(t *testing.T) {
 	require.ErrorContains(t, decodeRecord(`[]`).entry("s").Problem, "cannot be read")
 
 	l := &ledger{log: slog.New(slog.DiscardHandler)}
-	c, err := l.newest([][]byte{
-		[]byte(`{"version":1,"sequence":8,"schedules":{"s":{"when":"every 1m","through":"2027-01-02T12:00:00Z"}}}`),
-		[]byte(`{"version":1,"sequence":7,"schedules":{}}`),
-		[]byte(`hello`),
-	})
+	const first = `{"version":1,"sequence":8,"schedules":{"s":{"when":"every 1m","through":"2027-01-02T12:00:00Z"}}}`
+	c, err := l.newest([]amqp.Delivery{{Body: []byte(first)}, {Body: []byte(`{"version":2,"sequence":7}`)}, {Body: []byte(`hello`)}})
 	require.NoError(t, err)
-	require.Equal(t, map[string]mark{"s": {When: "every 1m", Through: noon}}, c.Marks)
-	_, err = l.newest([][]byte{[]byte(`{"version":2}`)})
+	c.post(Entry{Name: "s", Task: "t", reaches: []string{"q"}}, nil).Leader = "me"
+	written, err = c.encode()
+	require.NoError(t, err)
+	require.JSONEq(t, `{"version":2,"sequence":8,"posts":{"s":[
+		{"when":"every 1m","through":"2027-01-02T12:00:00Z","task":"t","queues":["q"],"leader":"me"}]}}`, string(written))
+	_, err = l.newest([]amqp.Delivery{{Body: []byte(`{"version":3}`)}})
 	require.ErrorIs(t, err, errNewer)
 }

@@ -75,6 +75,7 @@ func (c *Catalog) put(ctx context.Context, e Entry, replace bool) (Entry, error)
 	var fresh record
 	err := c.change(ctx, e.Name, func(old record) (record, error) {
 		fresh = newRecord(e, time.Now())
+		fresh.Queues = reached(c.topology, e.Task)
 		switch {
 		case c.inFile(e.Name):
 			return old, fmt.Errorf("%w: %w", ErrExists, ErrInFile)
@@ -98,17 +99,29 @@ func (c *Catalog) checkRoute(task string) error {
 	if c.topology == nil {
 		return nil
 	}
-	exchange, key, ok := c.topology.Router().Resolve(task)
+	exchange, _, ok := c.topology.Router().Resolve(task)
 	if !ok {
 		return fmt.Errorf("no route matches the task %q: add one under `routes`", task)
 	}
 	if e, ok := c.topology.Exchange(exchange); ok && e.External {
 		return nil // its owner binds queues that the file does not know
 	}
-	if len(c.topology.Router().AppendQueues(nil, exchange, key, map[string]any{"task": task})) == 0 {
+	if len(reached(c.topology, task)) == 0 {
 		return fmt.Errorf("the task %q reaches no queue: 'amqproute route' shows why", task)
 	}
 	return nil
+}
+
+// reached returns the queues to which a topology, which may be nil, routes a task.
+func reached(topo *topology.Topology, task string) []string {
+	if topo == nil {
+		return nil
+	}
+	exchange, key, ok := topo.Router().Resolve(task)
+	if !ok {
+		return nil
+	}
+	return topo.Router().AppendQueues(nil, exchange, key, map[string]any{"task": task})
 }
 
 // Remove deletes a schedule from Redis.

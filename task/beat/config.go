@@ -1,8 +1,9 @@
 // Package beat sends tasks on a schedule.
 //
 // A [Scheduler] fires the topology's schedules and those kept in Redis. Any
-// number can run: they elect a leader and keep its checkpoint on RabbitMQ. A
-// [Catalog] lists the schedules, and changes those in Redis.
+// number can run, with the same file or with different ones: a checkpoint on
+// RabbitMQ says which of them leads each schedule. A [Catalog] lists
+// the schedules, and changes those in Redis.
 package beat
 
 import (
@@ -27,8 +28,8 @@ type Config struct {
 	// Redis is a value of task.Config.Results. Unless it is a Redis URL, there
 	// are only the file's schedules.
 	Redis string
-	// Group tells apart applications that share a vhost. Each group has its own
-	// leader, and its own entries in Redis.
+	// Group, if set, gives schedulers a checkpoint and entries in Redis of their
+	// own. Those of different groups know nothing of each other.
 	Group string
 	// TLS is used for amqps:// URLs.
 	TLS *tls.Config
@@ -51,7 +52,7 @@ func (c Config) dialer() (*broker.Dialer, error) {
 	return broker.NewDialer(options)
 }
 
-// name is what the group's lock and queues are named after.
+// name is what the group's queues are named after.
 func (c Config) name() string {
 	if c.Group == "" {
 		return "beat"

@@ -12,8 +12,6 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/google/uuid"
-
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -48,6 +46,9 @@ type Entry struct {
 
 	since time.Time // when it was added or resumed; zero if that is not known
 	times timetable
+	// reaches is where the file routes the task. foreign is where it was routed
+	// when the entry was added to Redis, if the file has none of those queues.
+	reaches, foreign []string
 }
 
 // Next returns up to n firings after the given time, in the entry's time zone.
@@ -69,12 +70,6 @@ func (e Entry) When() string {
 		return "every " + topology.FormatDuration(e.Every)
 	}
 	return strings.Join(append(strings.Fields(e.Cron), cmp.Or(e.Timezone, "UTC")), " ")
-}
-
-// TaskID returns the id of the task that a schedule sends for a firing. It is
-// the version 5 UUID, in the URL namespace, of "amqproute:beat:NAME:MILLISECONDS".
-func TaskID(schedule string, firing time.Time) string {
-	return uuid.NewSHA1(uuid.NameSpaceURL, fmt.Appendf(nil, "amqproute:beat:%s:%d", schedule, firing.UnixMilli())).String()
 }
 
 // compile checks the timing and sets e.times.

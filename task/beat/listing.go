@@ -3,10 +3,12 @@ package beat
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/topology"
 )
 
 const (
@@ -16,8 +18,14 @@ const (
 
 // listing is the schedules at one moment. It never changes.
 type listing struct {
-	entries []Entry
-	partial bool // there is a Redis, which has not answered yet
+	entries  []Entry
+	partial  bool // there is a Redis, which has not answered yet
+	topology *topology.Topology
+}
+
+func (l *listing) hasQueue(name string) bool {
+	_, ok := l.topology.Queue(name)
+	return ok
 }
 
 // follower keeps a listing current as the file and Redis change. While Redis is
@@ -29,11 +37,11 @@ type follower struct {
 
 	revision string // belongs to whoever polls
 
-	mu      sync.Mutex
-	file    []Entry
-	records map[string]record
-	current *listing
-	failure error
+	mu       sync.Mutex
+	topology *topology.Topology
+	records  map[string]record
+	current  *listing
+	failure  error
 }
 
 func (f *follower) listing() *listing {
@@ -48,25 +56,27 @@ func (f *follower) health() error {
 	return f.failure
 }
 
-func (f *follower) setFile(entries []Entry) {
+func (f *follower) setFile(topo *topology.Topology) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.file = entries
+	f.topology = topo
 	f.publish()
 }
 
 // publish is called with mu held.
 func (f *follower) publish() {
-	f.current = &listing{entries: merge(f.file, f.records), partial: f.store != nil && f.records == nil}
-	for _, e := range f.current.entries {
+	f.current = &listing{entries: merge(fileEntries(f.topology), f.records), partial: f.store != nil && f.records == nil, topology: f.topology}
+	for i := range f.current.entries {
+		e := &f.current.entries[i]
+		e.reaches = reached(f.topology, e.Task)
+		if added := f.records[e.Name].Queues; e.Source == Redis && !slices.ContainsFunc(added, f.current.hasQueue) {
+			e.foreign = added
+		}
 		if e.Problem != nil {
 			f.log.Error("a schedule cannot fire", "schedule", e.Name, "source", e.Source, "error", e.Problem)
 		}
 	}
-	select {
-	case f.changed <- struct{}{}:
-	default:
-	}
+	broker.Signal(f.changed)
 }
 
 func (f *follower) follow(ctx context.Context) {

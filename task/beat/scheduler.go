@@ -2,6 +2,7 @@ package beat
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"log/slog"
@@ -16,12 +17,8 @@ import (
 	"github.com/amqproute/amqproute/topology"
 )
 
-const (
-	// stopGrace is how long a stopping leader waits for its last confirms.
-	stopGrace = 10 * time.Second
-	// compareAfter gives the leader time to load a changed file as well.
-	compareAfter = 5 * time.Second
-)
+// stopGrace is how long a stopping scheduler waits for its last confirms.
+const stopGrace = 10 * time.Second
 
 // Headers of a scheduled task.
 const (
@@ -31,12 +28,15 @@ const (
 	HeaderScheduledAt = "scheduled_at"
 )
 
-// Scheduler fires schedules while it leads, and stands by otherwise. It is safe
-// for concurrent use.
+// Scheduler fires the schedules that it leads, and stands by for the rest of its
+// own. It is safe for concurrent use.
 type Scheduler struct {
 	config   Config
 	log      *slog.Logger
-	election *lock.Election
+	id       string // in the checkpoint
+	dialer   *broker.Dialer
+	vigil    lock.Vigil
+	leading  atomic.Bool
 	follower *follower
 	failing  atomic.Pointer[error] // the schedules whose last send failed
 
@@ -46,22 +46,8 @@ type Scheduler struct {
 	used     bool
 
 	// The rest belongs to Run's goroutine.
-	started    time.Time
-	seat       seat
-	remembered map[string]mark // from this process's last term
-}
-
-// seat is a scheduler's place among the others, on one connection.
-type seat struct {
-	conn   *broker.Conn
-	ledger *ledger
-	// roll is started by a leader that owes nothing for an outage, and joined
-	// only while it has a member. So a member that takes over knows that some
-	// scheduler has been running ever since.
-	roll *lock.Roll
-
-	list      *listing
-	compareAt time.Time // zero once list has been compared with the leader's
+	started time.Time
+	agenda  // outlasts a connection, and so do firings that could not be written down
 }
 
 // New checks the configuration. It does not connect; Run does.
@@ -77,10 +63,9 @@ func New(config Config) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Scheduler{config: config, log: dialer.Logger(), topology: config.Topology}
-	s.election = &lock.Election{Dialer: dialer, Name: config.name(), Grace: stopGrace, Attend: s.attend, Lead: s.lead}
+	s := &Scheduler{config: config, log: dialer.Logger(), id: rand.Text()[:12], dialer: dialer, topology: config.Topology, agenda: newAgenda()}
 	s.follower = &follower{store: store, log: s.log, changed: make(chan struct{}, 1)}
-	s.follower.setFile(fileEntries(config.Topology))
+	s.follower.setFile(config.Topology)
 	return s, nil
 }
 
@@ -102,7 +87,7 @@ func (s *Scheduler) Run(ctx context.Context) error {
 		following.Go(func() { s.follower.follow(ctx) })
 	}
 	s.started = time.Now()
-	err = s.election.Run(ctx)
+	err = s.vigil.Run(ctx, s.dialer, s.config.name(), s.stand)
 	stop()
 	s.follower.store.close()
 	following.Wait()
@@ -149,7 +134,7 @@ func (s *Scheduler) send(ctx context.Context, f Firing) error {
 		}
 	}
 	_, err := task.Define[protocol.Arguments, struct{}](f.Entry.Task).Delay(ctx, s.client, arguments,
-		task.ID(TaskID(f.Entry.Name, f.At)),
+		task.ID(f.TaskID()),
 		task.Header(HeaderSchedule, f.Entry.Name), task.Header(HeaderScheduledAt, protocol.FormatTime(f.At)))
 	return err
 }
@@ -162,7 +147,7 @@ func (s *Scheduler) SetTopology(topo *topology.Topology) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.election.Dialer.CheckVHost(topo.VHost); err != nil {
+	if err := s.dialer.CheckVHost(topo.VHost); err != nil {
 		return err
 	}
 	if s.client != nil {
@@ -171,17 +156,17 @@ func (s *Scheduler) SetTopology(topo *topology.Topology) error {
 		}
 	}
 	s.topology = topo
-	s.follower.setFile(fileEntries(topo))
+	s.follower.setFile(topo)
 	return nil
 }
 
-// Leading reports whether this scheduler is the one that fires.
-func (s *Scheduler) Leading() bool { return s.election.Leading() }
+// Leading reports whether this scheduler fires any schedule, or has none to stand by for.
+func (s *Scheduler) Leading() bool { return s.leading.Load() }
 
 // Health is nil while the scheduler leads or stands by, Redis answers, and no
 // schedule's last firing has failed. It does not block.
 func (s *Scheduler) Health() error {
-	problems := []error{s.election.Health(), s.follower.health()}
+	problems := []error{s.vigil.Health(), s.follower.health()}
 	if failing := s.failing.Load(); failing != nil {
 		problems = append(problems, *failing)
 	}
@@ -191,47 +176,4 @@ func (s *Scheduler) Health() error {
 		problems = append(problems, s.client.Health())
 	}
 	return errors.Join(problems...)
-}
-
-func (s *Scheduler) attend(ctx context.Context, conn *broker.Conn) (err error) {
-	if s.seat.conn != conn {
-		s.seat = seat{conn: conn}
-		if s.seat.ledger, err = openLedger(conn, s.config.name(), s.log); err != nil {
-			return err
-		}
-		if s.seat.roll, err = lock.OpenRoll(conn, "amqproute."+s.config.name()+".members"); err != nil {
-			return err
-		}
-	}
-	if err := s.compareWithLeader(ctx); err != nil || s.seat.roll.Joined() {
-		return err
-	}
-	if occupied, err := s.seat.roll.Occupied(); !occupied {
-		return err
-	}
-	return s.seat.roll.Join()
-}
-
-// compareWithLeader reports, once for each listing, the file's schedules that
-// nobody fires because the leader runs from another file.
-func (s *Scheduler) compareWithLeader(ctx context.Context) error {
-	if list := s.follower.listing(); list != s.seat.list {
-		s.seat.list, s.seat.compareAt = list, time.Now().Add(compareAfter)
-	}
-	if s.seat.compareAt.IsZero() || time.Now().Before(s.seat.compareAt) {
-		return nil
-	}
-	s.seat.compareAt = time.Time{}
-	stored, err := s.seat.ledger.read(ctx)
-	var strangers []string
-	for _, e := range s.seat.list.entries {
-		if e.Source == File && stored.Sequence > 0 && stored.Marks[e.Name].When != e.When() {
-			strangers = append(strangers, e.Name)
-		}
-	}
-	if strangers != nil {
-		s.log.Warn("the leader runs from another file, so these do not fire as written here: "+
-			"update it, or give each application its own group", "schedules", strangers)
-	}
-	return err
 }

@@ -28,6 +28,7 @@ type record struct {
 	Task     string          `json:"task,omitempty"`
 	Args     json.RawMessage `json:"args,omitempty"`
 	Kwargs   json.RawMessage `json:"kwargs,omitempty"`
+	Queues   []string        `json:"queues,omitempty"` // that the task reached when it was added
 	Paused   bool            `json:"paused,omitempty"`
 	Since    time.Time       `json:"since"` // nothing before this fires
 
@@ -51,7 +52,7 @@ func decodeRecord(text string) record {
 
 var errNewer = errors.New("was written by a newer amqproute: upgrade this one")
 
-// decodeVersioned reads a JSON object whose "version" must be the given one.
+// decodeVersioned reads a JSON object whose "version" is at most the given one.
 // Its error continues a sentence about the data.
 func decodeVersioned(data []byte, version int, into any) error {
 	var head struct {
@@ -62,7 +63,7 @@ func decodeVersioned(data []byte, version int, into any) error {
 	case err != nil:
 	case head.Version > version:
 		return errNewer
-	case head.Version < version:
+	case head.Version < 1:
 		err = errors.New("it has no version")
 	default:
 		err = json.Unmarshal(data, into)

@@ -97,8 +97,9 @@ func TestLatestAgreesWithCounting(t *testing.T) {
 
 func TestTaskIDIsFixed(t *testing.T) {
 	t.Parallel()
-	// As Python's uuid.uuid5(uuid.NAMESPACE_URL, "amqproute:beat:nightly:1798855200000") gives.
-	require.Equal(t, "f3158e56-8457-5d6c-97d7-ca01d8b17490", TaskID("nightly", at(t, "2027-01-02T03:00:00+01:00")))
+	// As Python's uuid.uuid5(uuid.NAMESPACE_URL, "amqproute:beat:nightly:report.sales:1798855200000") gives.
+	f := Firing{Entry: Entry{Name: "nightly", Task: "report.sales"}, At: at(t, "2027-01-02T03:00:00+01:00")}
+	require.Equal(t, "436bc49f-60b7-5680-8f6a-49b12ac80c1a", f.TaskID())
 }
 
 func TestArgumentsKeepTheirTypes(t *testing.T) {
