@@ -45,7 +45,7 @@ chaos: ## account for 1,000,000 messages through 100 faults; about 15 minutes
 
 bench: export AMQPROUTE_TEST_BROKER ?= local
 bench: ## compare with the peers on one RabbitMQ; BENCH=-h lists suites and flags
-	@scripts/provide rabbitmq celery redis
+	@scripts/provide rabbitmq celery redis mailpit
 	go -C bench build -o ../bin/bench .
 	bin/bench $(BENCH)
 

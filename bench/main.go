@@ -22,5 +22,6 @@ func main() {
 		routeSuite,
 		checkSuite,
 		monitorSuite,
+		scaleSuite,
 	)
 }

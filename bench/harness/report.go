@@ -51,26 +51,42 @@ func (t Target) judge(res *results) (string, verdict) {
 	return line + ": met", met
 }
 
+// mostColumns is how many metrics fit across a terminal.
+const mostColumns = 5
+
+// print gives a row for each side, or for each metric if there are many.
 func (res *results) print(out io.Writer) {
-	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	var metrics []string
 	for _, m := range res.metrics {
-		fmt.Fprintf(table, "\t%s", m)
+		metrics = append(metrics, string(m))
 	}
-	for _, side := range res.sides {
-		fmt.Fprintf(table, "\n  %s", side)
-		for _, m := range res.metrics {
-			switch median, spread, ok := res.summary(side, m); {
-			case !ok:
-				fmt.Fprint(table, "\t-")
-			case len(res.values[side][m]) == 1:
-				fmt.Fprintf(table, "\t%s", number(median))
-			default:
-				fmt.Fprintf(table, "\t%s ±%.0f%%", number(median), 100*math.Abs(spread))
-			}
+	rows, columns, cell := res.sides, metrics, res.cell
+	if len(metrics) > mostColumns {
+		rows, columns, cell = metrics, res.sides, func(m, side string) string { return res.cell(side, m) }
+	}
+	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
+	for _, column := range columns {
+		fmt.Fprintf(table, "\t%s", column)
+	}
+	for _, row := range rows {
+		fmt.Fprintf(table, "\n  %s", row)
+		for _, column := range columns {
+			fmt.Fprintf(table, "\t%s", cell(row, column))
 		}
 	}
 	fmt.Fprintln(table)
 	_ = table.Flush()
+}
+
+func (res *results) cell(side, metric string) string {
+	switch median, spread, ok := res.summary(side, Metric(metric)); {
+	case !ok:
+		return "-"
+	case len(res.values[side][Metric(metric)]) == 1:
+		return number(median)
+	default:
+		return fmt.Sprintf("%s ±%.0f%%", number(median), 100*math.Abs(spread))
+	}
 }
 
 // number shows at least three significant digits, and no exponent.
