@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/amqproute/amqproute/task/control"
 	"github.com/amqproute/amqproute/task/protocol"
 )
@@ -43,20 +45,25 @@ func (c *Client) revoke(ctx context.Context, ids []string, command func(...strin
 	return err
 }
 
+// revokeAtOnce is how many revocations share a round trip to Redis.
+const revokeAtOnce = 256
+
 // remember notes a revocation in Redis, if there is one, and tells those who wait for the tasks.
 func (c *Client) remember(ctx context.Context, ids []string) error {
 	if c.store == nil {
 		return nil
 	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(revokeAtOnce)
 	for _, id := range ids {
-		if err := c.store.Revoke(ctx, id, c.longestWait()); err != nil {
-			return err
-		}
-		if err := c.store.Set(ctx, failure(&protocol.Request{ID: id}, protocol.Revoked, errRevoked)); err != nil {
-			return err
-		}
+		group.Go(func() error {
+			if err := c.store.Revoke(ctx, id, c.longestWait()); err != nil {
+				return err
+			}
+			return c.store.Set(ctx, failure(&protocol.Request{ID: id}, protocol.Revoked, errRevoked))
+		})
 	}
-	return nil
+	return group.Wait()
 }
 
 // Revoke keeps tasks from starting on this worker and, with Redis, on any Go
@@ -64,9 +71,10 @@ func (c *Client) remember(ctx context.Context, ids []string) error {
 func (w *Worker) Revoke(ctx context.Context, ids []string, terminate bool) error {
 	w.revoked.add(ids)
 	if terminate {
+		sorted := slices.Sorted(slices.Values(ids))
 		w.mu.Lock()
 		for info, cancel := range w.active {
-			if slices.Contains(ids, info.ID) {
+			if _, named := slices.BinarySearch(sorted, info.ID); named {
 				cancel(errTerminated)
 			}
 		}

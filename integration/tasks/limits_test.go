@@ -2,6 +2,7 @@ package tasks_test
 
 import (
 	"context"
+	"strconv"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/amqproute/amqproute/task"
+	"github.com/amqproute/amqproute/task/protocol"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -67,6 +69,20 @@ func TestARevokedTaskNeverRunsEvenOnALaterWorker(t *testing.T) {
 	_, err = job.Result(s.client, res.ID).Get(s.ctx)
 	require.ErrorIs(t, err, task.ErrRevoked, "the worker has passed it on to the next step")
 	require.Zero(t, runs.Load())
+}
+
+func TestRevokingManyReachesEachOfThem(t *testing.T) {
+	s := withRedis(t, oneQueue)
+	ids := make([]string, 1000)
+	for i := range ids {
+		ids[i] = strconv.Itoa(i)
+	}
+	require.NoError(t, s.client.Revoke(s.ctx, ids...))
+	for _, id := range ids {
+		state, err := job.Result(s.client, id).State(s.ctx)
+		require.NoError(t, err)
+		require.Equal(t, protocol.Revoked, state, id)
+	}
 }
 
 func TestRevokingLeavesASuccessAlone(t *testing.T) {
