@@ -15,11 +15,17 @@ import (
 // PolicySet tells which of a vhost's policies, or of its operator policies, the
 // broker applies to an object. It is not safe for concurrent use.
 type PolicySet struct {
-	// byPrefix files each policy under the text that its pattern requires at the
-	// start of a name, so that a lookup does not try them all.
-	byPrefix map[string][]*compiledPolicy
-	lengths  []int // of the prefixes
-	all      []*compiledPolicy
+	// byText files each policy under text that its pattern requires of a name,
+	// so that a lookup does not try them all.
+	byText map[requirement][]*compiledPolicy
+	shapes []requirement // one for each length and place among the keys
+	all    []*compiledPolicy
+}
+
+// A requirement is text that a name must start with, or must hold anywhere.
+type requirement struct {
+	text     string
+	anywhere bool
 }
 
 type compiledPolicy struct {
@@ -30,14 +36,14 @@ type compiledPolicy struct {
 
 // NewPolicySet compiles policies. It keeps the slice.
 func NewPolicySet(policies []PolicyObject) *PolicySet {
-	s := &PolicySet{byPrefix: map[string][]*compiledPolicy{}}
+	s := &PolicySet{byText: map[requirement][]*compiledPolicy{}}
 	for i := range policies {
 		p := &compiledPolicy{PolicyObject: &policies[i]}
 		p.match, p.err = compilePattern(p.Pattern)
-		prefix := requiredPrefix(p.Pattern)
-		s.all, s.byPrefix[prefix] = append(s.all, p), append(s.byPrefix[prefix], p)
-		if !slices.Contains(s.lengths, len(prefix)) {
-			s.lengths = append(s.lengths, len(prefix))
+		r := requiredText(p.Pattern)
+		s.all, s.byText[r] = append(s.all, p), append(s.byText[r], p)
+		if !slices.ContainsFunc(s.shapes, func(o requirement) bool { return o.anywhere == r.anywhere && len(o.text) == len(r.text) }) {
+			s.shapes = append(s.shapes, r)
 		}
 	}
 	return s
@@ -57,15 +63,22 @@ func compilePattern(pattern string) (func(string) (bool, error), error) {
 	return re.MatchString, nil
 }
 
-func requiredPrefix(pattern string) string {
+// requiredText returns the longest plain text that every match of a pattern has, which may be none.
+func requiredText(pattern string) (longest requirement) {
 	re, err := syntax.Parse(pattern, syntax.Perl)
-	if err != nil || re.Op != syntax.OpConcat || len(re.Sub) < 2 || re.Sub[0].Op != syntax.OpBeginText {
-		return ""
+	if err != nil {
+		return longest
 	}
-	if literal := re.Sub[1]; literal.Op == syntax.OpLiteral && literal.Flags&syntax.FoldCase == 0 {
-		return string(literal.Rune)
+	parts := []*syntax.Regexp{re}
+	if re.Op == syntax.OpConcat {
+		parts = re.Sub
 	}
-	return ""
+	for i, part := range parts {
+		if text := string(part.Rune); part.Op == syntax.OpLiteral && part.Flags&syntax.FoldCase == 0 && len(text) > len(longest.text) {
+			longest = requirement{text, i != 1 || parts[0].Op != syntax.OpBeginText}
+		}
+	}
+	return longest
 }
 
 // Err names a policy that the lookups so far left out, because its pattern does
@@ -97,23 +110,31 @@ func (s *PolicySet) queueCandidates(q QueueObject) []*PolicyObject {
 // priority first.
 func (s *PolicySet) matching(name string, targets ...string) []*PolicyObject {
 	var found []*PolicyObject
-	for _, n := range s.lengths {
-		if n > len(name) {
+	for _, p := range s.plausible(name) {
+		if p.err != nil || p.ApplyTo != "all" && !slices.Contains(targets, p.ApplyTo) {
 			continue
 		}
-		for _, p := range s.byPrefix[name[:n]] {
-			if p.err != nil || p.ApplyTo != "all" && !slices.Contains(targets, p.ApplyTo) {
-				continue
-			}
-			var matches bool
-			if matches, p.err = p.match(name); matches {
-				found = append(found, p.PolicyObject)
-			}
+		var matches bool
+		if matches, p.err = p.match(name); matches {
+			found = append(found, p.PolicyObject)
 		}
 	}
 	slices.SortFunc(found, func(a, b *PolicyObject) int {
 		return cmp.Or(cmp.Compare(b.Priority, a.Priority), strings.Compare(a.Name, b.Name))
 	})
+	return found
+}
+
+// plausible returns, once each, the policies whose requirement a name meets.
+func (s *PolicySet) plausible(name string) (found []*compiledPolicy) {
+	for _, shape := range s.shapes {
+		for at, n := 0, len(shape.text); at+n <= len(name) && (at == 0 || shape.anywhere); at++ {
+			text := name[at : at+n]
+			if filed := s.byText[requirement{text, shape.anywhere}]; filed != nil && strings.Index(name, text) == at {
+				found = append(found, filed...)
+			}
+		}
+	}
 	return found
 }
 

@@ -2,6 +2,8 @@ package topology_test
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -47,6 +49,33 @@ func TestPolicyConflicts(t *testing.T) {
 	}
 	if _, err := topo.PolicyConflicts(policies(t, "odd: {pattern: '(', definition: {expires: 9}}"), nil); err == nil {
 		t.Error("a pattern that cannot be evaluated goes unmentioned")
+	}
+}
+
+func TestPolicySetAgreesWithTryingEveryPattern(t *testing.T) {
+	t.Parallel()
+	var all []topology.PolicyObject
+	for i, pattern := range []string{
+		"", "ab", "^ab", "ab$", "^ab$", "^a.bb", "^(a|b)ab", "(ab)?b", "a*bb", "ab|ba", "(?i)AB", "(?m)^ab", "b{2}a", "aé", `a\.b+a`,
+	} {
+		all = append(all, topology.PolicyObject{Name: fmt.Sprintf("%02d", i), Pattern: pattern, ApplyTo: "all"})
+	}
+	set, random := topology.NewPolicySet(all), rand.New(rand.NewPCG(1, 2))
+	for range 2000 {
+		var name strings.Builder
+		for range random.IntN(8) {
+			name.WriteString([]string{"a", "a", "b", "b", ".", "é", "\n"}[random.IntN(7)])
+		}
+		var got, want []string
+		for _, p := range set.ForQueue(topology.QueueObject{Name: name.String(), Type: topology.Quorum}) {
+			got = append(got, p.Pattern)
+		}
+		for _, p := range all {
+			if regexp.MustCompile(p.Pattern).MatchString(name.String()) {
+				want = append(want, p.Pattern)
+			}
+		}
+		equal(t, name.String(), got, want)
 	}
 }
 
