@@ -24,18 +24,31 @@ type Hop struct {
 func (t *Table) Trace(exchange, key string, headers map[string]any) Trace {
 	w := t.begin()
 	defer t.walks.Put(w)
-	var trace Trace
-	w.route(exchange, key, headers, func(id int32, diverted bool) {
-		hop := Hop{Exchange: t.config.Exchanges[id], Diverted: diverted}
-		for _, b := range w.matched {
-			hop.Matched = append(hop.Matched, int(b))
+	w.visits, w.places = w.visits[:0], w.places[:0]
+	w.route(exchange, key, headers, func(diverted bool) {
+		slices.Sort(w.matched)
+		matched := slices.Compact(w.matched)
+		for _, b := range matched {
+			w.places = append(w.places, int(b))
 		}
-		slices.Sort(hop.Matched)
-		hop.Matched = slices.Compact(hop.Matched)
-		trace.Hops = append(trace.Hops, hop)
+		w.visits = append(w.visits, visit{len(matched), diverted})
 	})
-	trace.Queues = w.appendQueues(nil)
+	// Only now is the size known, and growing a long trace costs more than routing it.
+	trace, places := Trace{Hops: slices.Grow([]Hop(nil), len(w.visits)), Queues: w.appendQueues(nil)}, slices.Clone(w.places)
+	for i, v := range w.visits {
+		hop := Hop{Exchange: t.config.Exchanges[w.pending[i]], Diverted: v.diverted}
+		if v.matched > 0 {
+			hop.Matched, places = places[:v.matched:v.matched], places[v.matched:]
+		}
+		trace.Hops = append(trace.Hops, hop)
+	}
 	return trace
+}
+
+// A visit is a hop in the making.
+type visit struct {
+	matched  int // how many of walk.places are its own
+	diverted bool
 }
 
 // Exchange returns an exchange of the table.

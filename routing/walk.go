@@ -18,7 +18,11 @@ type walk struct {
 	queues       []int32
 	active, next []*node
 
-	// The slices above start here, so that a new walk costs two allocations.
+	// For a trace: what each of pending did, and the bindings that they matched.
+	visits []visit
+	places []int
+
+	// A lookup's slices start here, so that a new walk costs two allocations.
 	room struct {
 		keys                     [4]string
 		pending, matched, queues [32]int32
@@ -53,7 +57,7 @@ func (w *walk) newStamp() uint64 {
 
 // route fills w.queues. If visit is not nil, it is told of each exchange that
 // the message passes, while w.matched holds the bindings matched there.
-func (w *walk) route(exchange, key string, headers map[string]any, visit func(exchange int32, diverted bool)) {
+func (w *walk) route(exchange, key string, headers map[string]any, visit func(diverted bool)) {
 	t, stamp := w.table, w.newStamp()
 	w.pending, w.queues = w.pending[:0], w.queues[:0]
 	w.keys = append(w.keys[:0], key)
@@ -86,7 +90,7 @@ func (w *walk) route(exchange, key string, headers map[string]any, visit func(ex
 			w.pending = appendOnce(w.pending, e.alternate, w.exchangeMarks, stamp)
 		}
 		if visit != nil {
-			visit(w.pending[i], diverted)
+			visit(diverted)
 		}
 	}
 }

@@ -45,12 +45,11 @@ func (c *checker) checkSamples(r *Route, names []string) {
 		exchange, key, _ := c.router.Resolve(name)
 		trace := c.sparse.Trace(exchange, key, nil)
 		switch {
-		case c.undecided(trace):
-		case len(trace.Queues) == 0:
+		case len(trace.Queues) == 0 && !c.undecided(trace):
 			c.fail(&r.Origin, "task", ruleUnroutableTask,
 				fmt.Sprintf("task %q matches this route and reaches no queue", name), routeFix(r, key))
 			return
-		case caught == "" && !matchesAll(r.Task) && c.onlyCaught(trace):
+		case caught == "" && !matchesAll(r.Task) && len(trace.Queues) > 0 && c.onlyCaught(trace) && !c.undecided(trace):
 			caught, catcher = name, trace.Queues[0]
 		}
 		if r.FixedKey { // all the names go the same way
@@ -83,6 +82,13 @@ func (c *checker) undecided(trace routing.Trace) bool {
 // onlyCaught reports whether, on every path to a queue, the last choice made was
 // a fallback: an alternate exchange, or a # beside bindings that are selective.
 func (c *checker) onlyCaught(trace routing.Trace) bool {
+	chosen := func(place int) bool { // a selective binding to a queue, which settles nearly every case
+		b := &c.objects.Bindings[place]
+		return !b.ToExchange && !c.takesAll(*b)
+	}
+	if slices.ContainsFunc(trace.Hops, func(h routing.Hop) bool { return slices.ContainsFunc(h.Matched, chosen) }) {
+		return false
+	}
 	hops := make(map[string]routing.Hop, len(trace.Hops))
 	meant := []string{trace.Hops[0].Name} // the exchanges that it reaches on purpose
 	follow := func(place int) (toQueue bool) {
@@ -95,8 +101,8 @@ func (c *checker) onlyCaught(trace routing.Trace) bool {
 	for _, h := range trace.Hops {
 		hops[h.Name] = h
 		for _, place := range h.Matched {
-			if !c.takesAll(c.objects.Bindings[place]) && follow(place) {
-				return false
+			if !c.takesAll(c.objects.Bindings[place]) {
+				follow(place)
 			}
 		}
 	}
