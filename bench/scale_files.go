@@ -53,7 +53,7 @@ queues:
 routes:
   - {task: job.$i, queue: q$i}
 policies:
-  p$i: {pattern: '^q$i$', apply_to: queues, definition: {max-length-bytes: 1000000}}
+  p$i: {pattern: '(q|r)$i$', apply_to: queues, definition: {max-length-bytes: 1000000}}
 schedules:
   s$i: {cron: "0 3 * * *", timezone: Europe/Paris, task: job.$i}
 `}}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/amqproute/amqproute/bench/harness"
 	"github.com/amqproute/amqproute/task"
 	"github.com/amqproute/amqproute/task/beat"
 	"github.com/amqproute/amqproute/task/control"
@@ -94,6 +95,13 @@ var taskScenes = []scene{{"tasks: n, with results in Redis", 2, 1_000, []step{
 	cliEach("control ping", "pong").as("amqproute control ping, to whoever is there"),
 	withMonitor,
 	request(http.MethodPost, "/api/control", `{"command": "ping", "all": true}`, "worker$n"),
+	given(func(s *stage) error {
+		return s.until(func() (bool, error) {
+			var heard struct{ Total int }
+			err := harness.GetJSON(s.ctx, s.monitor.URL+"/api/workers", &heard)
+			return heard.Total == s.n, err
+		})
+	}),
 	page("/workers", "worker1"), page("/worker?name=worker1", "increment"),
 	toAll("shutdown"),
 	stopping("Worker.Run, stopping"),

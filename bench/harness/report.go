@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"strconv"
+	"strings"
 	"text/tabwriter"
 )
 
@@ -51,17 +52,17 @@ func (t Target) judge(res *results) (string, verdict) {
 	return line + ": met", met
 }
 
-// mostColumns is how many metrics fit across a terminal.
-const mostColumns = 5
+// widestHeadings is how much text fits across a terminal, beside the names of the sides.
+const widestHeadings = 80
 
-// print gives a row for each side, or for each metric if there are many.
+// print gives a row for each side, or for each metric if those do not fit across.
 func (res *results) print(out io.Writer) {
 	var metrics []string
 	for _, m := range res.metrics {
 		metrics = append(metrics, string(m))
 	}
 	rows, columns, cell := res.sides, metrics, res.cell
-	if len(metrics) > mostColumns {
+	if len(strings.Join(metrics, "")) > widestHeadings {
 		rows, columns, cell = metrics, res.sides, func(m, side string) string { return res.cell(side, m) }
 	}
 	table := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
