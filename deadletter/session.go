@@ -68,7 +68,7 @@ func (s *session) resolve(ctx context.Context, name string) (string, error) {
 
 func (s *session) depth(ctx context.Context) (n int, err error) {
 	err = s.ask(ctx, func(channel *amqp.Channel) error {
-		queue, err := channel.QueueDeclarePassive(s.dead(), true, false, false, false, nil)
+		queue, err := move.Inspect(channel, s.dead())
 		n = queue.Messages
 		return err
 	})

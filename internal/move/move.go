@@ -86,7 +86,7 @@ func Drain(ctx context.Context, conn *broker.Conn, box *outbox.Box, job Job) (Co
 // They must be all that is unanswered on the channel, and the queue must have
 // no consumer left.
 func Return(ctx context.Context, channel *amqp.Channel, queue string, deliveries []*amqp.Delivery) error {
-	state, err := channel.QueueDeclarePassive(queue, false, false, false, false, nil)
+	state, err := Inspect(channel, queue)
 	if err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func (p *pass) abortIfStuck(ctx context.Context) (stop func()) {
 }
 
 func (p *pass) run(ctx context.Context) error {
-	queue, err := p.channel.QueueDeclarePassive(p.Queue, false, false, false, false, nil)
+	queue, err := Inspect(p.channel, p.Queue)
 	if err != nil {
 		return err
 	}
@@ -204,7 +204,7 @@ func (p *pass) fail(err error) {
 }
 
 func (p *pass) ready() (int, error) {
-	queue, err := p.channel.QueueDeclarePassive(p.Queue, false, false, false, false, nil)
+	queue, err := Inspect(p.channel, p.Queue)
 	return queue.Messages, err
 }
 
