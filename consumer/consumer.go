@@ -6,7 +6,7 @@
 //
 // Each queue has a lane (lane.go) that keeps one session (session.go) open on
 // the broker. The session fills the lane's pool (pool.go), whose workers run
-// the handler (handle.go) and carry out its result (settle.go).
+// the handler (handle.go, attempt.go) and carry out its result (settle.go).
 package consumer
 
 import (
@@ -149,8 +149,8 @@ func (c *Consumer) add(queue string, handler Handler, opts []Option) (*lane, err
 }
 
 // Run consumes until ctx ends. It fails at the start if no node can be
-// reached, the login is refused or a queue is missing. From then on it
-// recovers from any fault by itself.
+// reached, the login is refused, a queue is missing or a permission is. From
+// then on it recovers from any fault by itself.
 //
 // When ctx ends, Run stops taking messages, hands back those that no handler
 // has started on, and waits for the handlers. After ShutdownTimeout it cancels

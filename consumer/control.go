@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -30,7 +29,7 @@ type QueueStats struct {
 	Bounds        topology.Concurrency // the range that Concurrency moves in
 	Prefetch      int
 	FixedPrefetch bool // the prefetch does not follow the concurrency, and so caps it
-	Running       int  // handlers at work
+	Running       int  // handlers at work, and results that they have deferred
 	Waiting       int  // messages fetched and not yet started
 	Held          int  // messages that wait here for their next attempt
 }
@@ -47,7 +46,7 @@ func (c *Consumer) Stats() []QueueStats {
 		stats[i] = QueueStats{
 			Queue: l.name, Concurrency: load.limit, Bounds: p.concurrency,
 			Prefetch: int(l.prefetch.Load()), FixedPrefetch: p.prefetch > 0 || !p.resizable(),
-			Running: load.running, Waiting: load.waiting, Held: load.held,
+			Running: load.running + load.owed, Waiting: load.waiting, Held: load.held,
 		}
 	}
 	return stats
@@ -63,8 +62,9 @@ func (c *Consumer) Waiting() []*Message {
 	var messages []*Message
 	for _, l := range lanes {
 		for _, d := range l.pool.untouched() {
-			d.Body, d.plan, d.history = nil, l.plan.Load(), wire.Recall(&d.Delivery, l.name)
-			messages = append(messages, newMessage(&d))
+			d.Body = nil
+			l.open(d)
+			messages = append(messages, newMessage(d))
 		}
 	}
 	return messages

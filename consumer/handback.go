@@ -11,12 +11,19 @@ import (
 	"github.com/amqproute/amqproute/topology"
 )
 
+// A quorum queue's channel keeps answers back once 32 are under way, and forgets
+// them if it closes. No call waits for them. But the queue counts a cancelled
+// subscription until it has all its answers, so a lone consumer can wait for that.
 const (
-	// A quorum queue's channel keeps answers back once 32 are under way, and
-	// forgets them if it closes. No call waits for them, so a busy channel
-	// stays open for linger after its last answer.
+	// busyAnswers is how many answers may have been kept back.
 	busyAnswers = 16
-	linger      = 100 * time.Millisecond
+	// alonePatience bounds that wait, in case another consumer has just come.
+	alonePatience = 5 * time.Second
+	// linger stands in for it among other consumers, where no order is kept and
+	// a forgotten ack is one more duplicate.
+	linger = 100 * time.Millisecond
+	// orderPatience is how long any other step that only keeps the order may take.
+	orderPatience = 2 * time.Second
 )
 
 func handBack(deliveries []*delivery) {
@@ -73,19 +80,22 @@ func (s *session) shared() bool {
 	return err != nil || queue.Consumers > len(own)
 }
 
+// awaitAnswers reports whether the queue came to count no subscriptions but
+// those with open deliveries. Call it after the cancel.
+func (s *session) awaitAnswers(patience time.Duration) bool {
+	for began := time.Now(); s.shared(); {
+		waited := time.Since(began)
+		if waited > patience || s.channel.IsClosed() || !broker.Sleep(s.lane.engine.waiting, min(waited+time.Millisecond, linger)) {
+			return false
+		}
+	}
+	return true
+}
+
 // restore puts all the open deliveries back in order, where the broker would
 // not. Whatever it leaves goes back when the channel closes.
 func (s *session) restore() {
-	l, patience := s.lane, orderPatience
-	if s.peers {
-		patience = linger
-	}
-	for began := time.Now(); s.shared(); {
-		// The latest acks may not have reached the queue yet.
-		if time.Since(began) > patience || !broker.Sleep(l.engine.waiting, linger/5) {
-			return
-		}
-	}
+	l := s.lane
 	var rest []*amqp.Delivery
 	for _, d := range s.open {
 		rest = append(rest, &amqp.Delivery{DeliveryTag: d.DeliveryTag, ConsumerTag: d.ConsumerTag, Redelivered: d.Redelivered})
@@ -111,16 +121,27 @@ func (s *session) drain(closed <-chan *amqp.Error) {
 		case <-l.engine.waiting.Done():
 		}
 	}
-	if s.deferring && len(s.open) > 0 {
-		s.restore()
+	restoring := s.deferring && len(s.open) > 0
+	if p := l.plan.Load(); !restoring && (s.answers <= busyAnswers || p.queue.Type == topology.Classic || p.stream()) {
+		return
 	}
-	if s.answers > busyAnswers {
-		broker.Sleep(l.engine.waiting, linger-time.Since(s.answered))
+	patience := linger
+	switch {
+	case s.alone:
+		patience = alonePatience
+	case restoring && !s.joinedOthers: // the count may have held a subscription of its own
+		patience = orderPatience
+	}
+	if s.awaitAnswers(patience) && restoring {
+		s.restore()
 	}
 }
 
 // end forgets the deliveries, which the broker now delivers again.
-func (s *session) end() {
+func (s *session) end(reason error) {
+	if timedOut(reason) {
+		s.lane.outlast(s.open)
+	}
 	s.dead.Store(true)
 	s.intake.end()
 	s.lane.pool.clear()

@@ -1,27 +1,22 @@
 package consumer
 
 import (
-	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/jsonview"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 )
 
-var errGoexit = errors.New("the handler called runtime.Goexit")
-
 // process is a worker's turn with a delivery.
 func (l *lane) process(d *delivery) {
-	d.plan = l.plan.Load()
-	if !d.touched {
-		d.touched, d.history = true, wire.Recall(&d.Delivery, l.name)
-		if due, expires := headerTime(d, wire.HeaderDue), headerTime(d, wire.HeaderExpires); (!due.IsZero() || !expires.IsZero()) && !l.inherited(d) {
-			d.due, d.expires = due, expires
-		}
+	l.open(d)
+	if l.overruns.used.Load() && d.parking == nil && !d.session.dead.Load() && l.inherit(d) {
+		return
 	}
 	if !l.admit(d) {
 		l.pool.refund()
@@ -42,6 +37,36 @@ func (l *lane) process(d *delivery) {
 	default:
 		l.attempt(d, pass)
 	}
+}
+
+// open reads what a delivery's headers say, and gives it the current plan.
+func (l *lane) open(d *delivery) {
+	d.plan = l.plan.Load()
+	if d.touched {
+		return
+	}
+	d.touched, d.history = true, wire.Recall(&d.Delivery, l.name)
+	if due, expires := headerTime(d, wire.HeaderDue), headerTime(d, wire.HeaderExpires); (!due.IsZero() || !expires.IsZero()) && !l.deadLettered(d) {
+		d.due, d.expires = due, expires
+	}
+}
+
+// fingerprint stands for one attempt on one message, in any process. Only
+// messages that are alike in every way share one.
+type fingerprint [sha256.Size]byte
+
+// fingerprint is that of the message as the broker has it. So it must be taken
+// before an outcome changes the delivery.
+func (d *delivery) fingerprint() fingerprint {
+	if d.sum != nil {
+		return *d.sum
+	}
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q %d %d %d %v\n", []string{d.MessageId, d.CorrelationId, d.history.Key, d.Type, d.ReplyTo},
+		d.history.Attempts, d.offset, d.Timestamp.Unix(), jsonview.Headers(wire.PublishersHeaders(&d.Delivery)))
+	hash.Write(d.Body)
+	d.sum = (*fingerprint)(hash.Sum(nil))
+	return *d.sum
 }
 
 // admit reports whether a handler is to run now. If not, it has dealt with the delivery.
@@ -70,9 +95,9 @@ func (l *lane) admit(d *delivery) bool {
 
 func (d *delivery) expired() bool { return !d.expires.IsZero() && time.Now().After(d.expires) }
 
-// inherited reports whether the broker parked the message in this queue. Its
+// deadLettered reports whether the broker parked the message in this queue. Its
 // times then belong to the queue that it came from.
-func (l *lane) inherited(d *delivery) bool {
+func (l *lane) deadLettered(d *delivery) bool {
 	for queue := range wire.Deaths(&d.Delivery) {
 		if !topology.HoldsFor(queue, l.name) {
 			return true
@@ -97,53 +122,13 @@ func nearlyDropped(d *delivery) bool {
 	return limit > 0 && n >= limit
 }
 
-// attempt runs the handler once and carries out its result.
-func (l *lane) attempt(d *delivery, pass pass) {
-	m, began, err := newMessage(d), time.Now(), errGoexit
-	defer func() {
-		pass.leave()
-		if err == nil && len(l.engine.config.Hooks) == 0 {
-			d.session.finish(d, ack)
-			return
-		}
-		o := l.decide(d, m, err)
-		o.Duration = time.Since(began)
-		l.settle(d, m, o)
-	}()
-	ctx := l.engine.work.Context
-	if timeout := d.plan.timeout; timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, timeout)
-		defer cancel()
-	}
-	err = l.guard(func() error {
-		err := l.handler(ctx, m)
-		// An error that holds a nil pointer may panic when it is unwrapped. Let it do so here.
-		_ = errors.Is(err, errGoexit)
-		return err
-	})
-	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		err = fmt.Errorf("timed out after %s: %w", d.plan.timeout, err)
-	}
-}
-
-// guard runs users' code, and turns a panic into an error.
-func (l *lane) guard(f func() error) (err error) {
-	defer func() {
-		if value := recover(); value != nil {
-			err = fmt.Errorf("panic: %v", value)
-			l.log.Error("recovered from a panic", "panic", value, "stack", string(debug.Stack()))
-		}
-	}()
-	return f()
-}
-
 // decide fits the handler's result to this queue and this moment.
-func (l *lane) decide(d *delivery, m *Message, err error) Outcome {
+func (l *lane) decide(d *delivery, m *Message, took time.Duration, err error) Outcome {
 	o := Decide(m, err)
+	o.Duration = took
 	if err != nil && (l.engine.work.Err() != nil || d.session.dead.Load()) {
 		// Cut short by a shutdown, or already back in the queue.
-		return Outcome{Action: Requeued, Err: err}
+		return Outcome{Action: Requeued, Err: err, Duration: took}
 	}
 	if r, ok := errors.AsType[*result](err); o.Action == Retried && (!ok || r.action != Retried) {
 		if o.Delay = d.plan.queue.Retry.Delay(m.Attempt); o.Delay == 0 {

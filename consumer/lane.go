@@ -13,8 +13,6 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
-	"github.com/amqproute/amqproute/internal/wire"
-	"github.com/amqproute/amqproute/topology"
 )
 
 // startPatience is how long a missing queue is waited for at the start: a
@@ -32,14 +30,15 @@ type lane struct {
 	plan    atomic.Pointer[plan]
 
 	// Set by start.
-	engine  *engine
-	intake  context.Context // ends when the lane is to stop
-	stop    context.CancelFunc
-	pool    *pool
-	ledger  ledger
-	detour  detour
-	started chan error // the result of the first subscription
-	done    chan struct{}
+	engine   *engine
+	intake   context.Context // ends when the lane is to stop
+	stop     context.CancelFunc
+	pool     *pool
+	ledger   ledger
+	detour   detour
+	overruns overruns
+	started  chan error // the result of the first subscription
+	done     chan struct{}
 
 	trouble     atomic.Pointer[error] // nil while subscribed
 	prefetch    atomic.Int64
@@ -100,12 +99,13 @@ func (l *lane) run() {
 	l.detour.tidy(l.intake)
 }
 
-// keepHouse removes the lane's short-lived exchanges when they are done with.
-// It may wait for the broker, and so runs beside the session.
+// keepHouse does the chores that may wait for the broker, and so runs beside the session.
 func (l *lane) keepHouse() {
 	for broker.Sleep(l.intake, time.Second/2) {
 		l.ledger.tidy(false)
 		l.detour.tidy(l.intake)
+		l.overruns.tidy()
+		l.rescueStuck()
 	}
 }
 
@@ -121,6 +121,9 @@ func (l *lane) consume() error {
 	}
 	defer func() { _ = channel.Close() }()
 	if err := declareTransient(channel, l.plan.Load()); err != nil {
+		return err
+	}
+	if err := l.ledger.check(); err != nil {
 		return err
 	}
 	return newSession(l, conn, channel).run()
@@ -162,64 +165,8 @@ func (l *lane) health() error {
 // finished reports whether the lane has reached its limit, or was idle for that long.
 func (l *lane) finished(idle time.Duration) bool {
 	load := l.pool.load()
-	if load.running > 0 {
+	if load.running+load.owed > 0 {
 		return false
 	}
 	return load.budget == 0 || idle > 0 && load.waiting == 0 && l.trouble.Load() == nil && time.Since(load.active) >= idle
-}
-
-// declareTransient brings back a queue that does not outlive its consumers or
-// the broker, with its bindings. A durable queue is never declared here: its
-// arguments are apply's business.
-func declareTransient(channel *amqp.Channel, p *plan) error {
-	q := p.queue
-	if q.External || q.Durable && !q.AutoDelete {
-		return nil
-	}
-	arguments, err := wire.Table(q.Arguments)
-	if err != nil {
-		return err
-	}
-	if _, err := channel.QueueDeclare(q.Name, q.Durable, q.AutoDelete, false, false, arguments); err != nil {
-		return err
-	}
-	for _, b := range p.topology.Objects().Bindings {
-		if b.ToExchange || b.Destination != q.Name {
-			continue
-		}
-		if source, ok := p.topology.Exchange(b.Source); ok {
-			if err := declareTransientExchange(channel, source); err != nil {
-				return err
-			}
-		}
-		if arguments, err = wire.Table(b.Arguments); err != nil {
-			return err
-		}
-		if err := channel.QueueBind(q.Name, b.Key, b.Source, false, arguments); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func declareTransientExchange(channel *amqp.Channel, x *topology.Exchange) error {
-	if x.External || x.Durable && !x.AutoDelete {
-		return nil
-	}
-	arguments, err := wire.Table(x.Arguments)
-	if err != nil {
-		return err
-	}
-	if err := channel.ExchangeDeclare(x.Name, string(x.Type), x.Durable, x.AutoDelete, x.Internal, false, arguments); err != nil {
-		return err
-	}
-	for _, b := range x.Bindings {
-		if arguments, err = wire.Table(b.Arguments); err != nil {
-			return err
-		}
-		if err := channel.ExchangeBind(x.Name, b.Key, b.Exchange, false, arguments); err != nil {
-			return err
-		}
-	}
-	return nil
 }

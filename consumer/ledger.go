@@ -3,17 +3,16 @@ package consumer
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/amqproute/amqproute/internal/broker"
 )
@@ -23,10 +22,11 @@ const (
 	maxMarks = 3
 	// crashPause is the wait of such a message where there is nowhere to park it.
 	crashPause = 10 * time.Minute
-	// aloneFor bounds how long other handlers are kept waiting for a suspect.
-	aloneFor = 15 * time.Second
-	everyone = 1 << 40
 )
+
+// ErrCannotCountCrashes comes from Run and Subscribe when the broker user lacks
+// the permissions on the names that begin with the queue's and ".crash.". See NoCrashCount.
+var ErrCannotCountCrashes = errors.New("a message that kills the process could not be found and parked")
 
 var errCrashes = errors.New("the process died each time it handled this message")
 
@@ -45,6 +45,7 @@ var errCrashes = errors.New("the process died each time it handled this message"
 type ledger struct {
 	lane     *lane
 	disabled atomic.Bool // the user may not declare exchanges
+	checked  bool        // owned by the lane's goroutine
 
 	mu       sync.Mutex
 	runs     map[string]*run // of suspects, by the prefix of their marks
@@ -57,17 +58,6 @@ type ledger struct {
 type run struct {
 	marks int // how many to remove when it ends
 	over  chan struct{}
-}
-
-// floor is where a consumer's handlers run, together or one alone.
-type floor struct {
-	room    *semaphore.Weighted
-	suspect *semaphore.Weighted // held by the one that runs alone
-	busy    atomic.Int64
-}
-
-func newFloor() *floor {
-	return &floor{room: semaphore.NewWeighted(everyone), suspect: semaphore.NewWeighted(1)}
 }
 
 // pass lets one handler run. Call leave when it has returned.
@@ -91,11 +81,31 @@ func (p pass) leave() {
 	}
 }
 
+// check fails, at the start, if the queue could park a message that kills its
+// process but the user may not leave the marks that would find it.
+func (g *ledger) check() error {
+	l, p := g.lane, g.lane.plan.Load()
+	if _, _, canPark := p.parking(); g.checked || !canPark || p.stream() || p.noCrashCount {
+		return nil
+	}
+	probe := scratchName(l.name, ".crash.all.0")
+	_, err := g.testAndSet(probe)
+	if broker.HasCode(err, amqp.AccessRefused) {
+		return fmt.Errorf("%w: give the broker user configure, write and read on ^%s, or turn crash counting off: %w",
+			ErrCannotCountCrashes, regexp.QuoteMeta(l.name+".crash."), err)
+	}
+	g.checked = true
+	if err == nil {
+		g.remove(probe)
+	}
+	return nil
+}
+
 // enter waits until the delivery's handler may run. With errCrashes it must
 // not, but the pass is valid; after any other error its session is ending.
 func (g *ledger) enter(d *delivery) (pass, error) {
 	floor := g.lane.engine.floor
-	if d.Redelivered && !g.disabled.Load() && g.suspects(d) {
+	if d.Redelivered && !d.plan.noCrashCount && !g.disabled.Load() && g.suspects(d) {
 		return g.enterSuspect(d)
 	}
 	if err := floor.room.Acquire(d.session.intake, 1); err != nil {
@@ -137,10 +147,8 @@ func (g *ledger) enterSuspect(d *delivery) (p pass, err error) {
 
 // prefix is the name of a message's marks, less their number.
 func (g *ledger) prefix(d *delivery) string {
-	digest := sha256.New()
-	fmt.Fprintf(digest, "%q %q %q %d ", d.MessageId, d.CorrelationId, d.RoutingKey, d.history.Attempts)
-	digest.Write(d.Body)
-	name := scratchName(g.lane.name, fmt.Sprintf(".crash.%x.0", digest.Sum(nil)[:8]))
+	sum := d.fingerprint()
+	name := scratchName(g.lane.name, fmt.Sprintf(".crash.%x.0", sum[:8]))
 	return name[:len(name)-1]
 }
 
@@ -169,30 +177,6 @@ func (g *ledger) end(prefix string) {
 	defer g.mu.Unlock()
 	close(g.runs[prefix].over)
 	delete(g.runs, prefix)
-}
-
-// clear waits for the running handlers, and keeps new ones out until done is
-// called. A long handler on either side cuts that short, but no two suspects
-// ever run together.
-func (f *floor) clear(ctx context.Context) (done func(), err error) {
-	if err := f.suspect.Acquire(ctx, 1); err != nil {
-		return nil, err
-	}
-	patience, cancel := context.WithTimeout(ctx, aloneFor)
-	defer cancel()
-	reopen := func() {}
-	if f.room.Acquire(patience, everyone) == nil {
-		reopen = sync.OnceFunc(func() { f.room.Release(everyone) })
-	} else if ctx.Err() != nil {
-		f.suspect.Release(1)
-		return nil, ctx.Err()
-	}
-	timer := time.AfterFunc(aloneFor, reopen)
-	return func() {
-		timer.Stop()
-		reopen()
-		f.suspect.Release(1)
-	}, nil
 }
 
 func (g *ledger) suspects(d *delivery) bool {
@@ -230,18 +214,24 @@ func (g *ledger) mark(prefix string) int {
 	return n
 }
 
-// place declares an exchange, and reports whether it was there already. The
-// broker refuses to redeclare one with another alternate exchange, so a random
-// one makes this a test-and-set.
+// place leaves a mark, and reports whether it was there already.
 func (g *ledger) place(name string) (found bool, err error) {
+	found, err = g.testAndSet(name)
+	if broker.HasCode(err, amqp.AccessRefused) && !g.disabled.Swap(true) {
+		g.lane.log.Warn("cannot count crashes: the user may not declare exchanges named after the queue", "error", err)
+	}
+	return found, err
+}
+
+// testAndSet declares an exchange, and reports whether it was there already. The
+// broker refuses to redeclare one with another alternate exchange, so a random
+// one makes this atomic.
+func (g *ledger) testAndSet(name string) (found bool, err error) {
 	l := g.lane
 	err = l.engine.call(l.intake, func(channel *amqp.Channel) error {
 		token := amqp.Table{"alternate-exchange": scratchName(l.name, ".crash."+rand.Text()[:12])}
 		return channel.ExchangeDeclare(name, amqp.ExchangeFanout, false, false, true, false, token)
 	})
-	if broker.HasCode(err, amqp.AccessRefused) && !g.disabled.Swap(true) {
-		l.log.Warn("cannot count crashes: the user may not declare exchanges named after the queue", "error", err)
-	}
 	if broker.HasCode(err, amqp.PreconditionFailed) {
 		return true, nil
 	}

@@ -57,7 +57,8 @@ type Message struct {
 	Priority        uint8
 	Timestamp       time.Time
 
-	carried map[string]any
+	carried  map[string]any
+	deferral *deferral
 }
 
 // SetHeader sets a header on the copy that is retried, snoozed or parked if
@@ -70,24 +71,15 @@ func (m *Message) SetHeader(name string, value any) {
 }
 
 func newMessage(d *delivery) *Message {
-	m := &Message{
-		Body: bytes.Clone(d.Body), Queue: d.history.Queue, Exchange: d.history.Exchange, RoutingKey: d.history.Key,
+	return &Message{
+		Body: bytes.Clone(d.Body), Headers: wire.PublishersHeaders(&d.Delivery),
+		Queue: d.history.Queue, Exchange: d.history.Exchange, RoutingKey: d.history.Key,
 		Task: cmp.Or(d.Type, d.history.Key), ID: d.MessageId,
 		Attempt: d.history.Attempts + 1, MaxAttempts: d.plan.queue.Retry.MaxRetries() + 1,
 		LastError: d.history.Error, Redelivered: d.Redelivered, Offset: d.offset,
 		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, CorrelationID: d.CorrelationId,
 		ReplyTo: d.ReplyTo, Priority: d.Priority, Timestamp: d.Timestamp,
 	}
-	for name, value := range d.Headers {
-		if wire.Bookkeeping(name) {
-			continue
-		}
-		if m.Headers == nil {
-			m.Headers = make(map[string]any, len(d.Headers))
-		}
-		m.Headers[name] = value
-	}
-	return m
 }
 
 // JSON makes a Handler that decodes the body into a T. A body that does not
@@ -184,5 +176,5 @@ func Decide(m *Message, err error) Outcome {
 	return o
 }
 
-// Hook sees each outcome, on the handler's goroutine, before it is carried out.
+// Hook sees each outcome before it is carried out, on the goroutine that gave the result.
 type Hook func(ctx context.Context, m *Message, o Outcome)

@@ -25,9 +25,10 @@ type pool struct {
 	workers int
 	asleep  int
 	running int
+	owed    int // results that handlers have deferred
 	budget  int // attempts left under Config.Limit, or -1
 	closed  bool
-	gone    chan struct{} // closed and without workers
+	gone    chan struct{} // closed, and without workers or deferred results
 	active  time.Time     // when a handler last finished
 
 	// Since the last sample.
@@ -122,10 +123,23 @@ func (p *pool) next(began time.Time) *delivery {
 }
 
 func (p *pool) leave() {
-	if p.workers--; p.closed && p.workers == 0 {
+	p.workers--
+	p.checkGone()
+	p.staff()
+}
+
+func (p *pool) checkGone() {
+	if p.closed && p.workers == 0 && p.owed == 0 {
 		close(p.gone)
 	}
-	p.staff()
+}
+
+// owe changes the count of deferred results. Only a worker raises it.
+func (p *pool) owe(n int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.owed, p.active = p.owed+n, time.Now()
+	p.checkGone()
 }
 
 // hold brings a delivery back, ahead of the others, after a pause. It reports
@@ -154,6 +168,7 @@ func (p *pool) first(d *delivery) bool {
 	defer p.mu.Unlock()
 	if !p.closed {
 		p.waiting = slices.Insert(p.waiting, 0, d)
+		p.staff()
 	}
 	return !p.closed
 }
@@ -164,6 +179,7 @@ func (p *pool) refund() {
 	defer p.mu.Unlock()
 	if p.budget >= 0 {
 		p.budget++
+		p.staff()
 	}
 }
 
@@ -195,12 +211,12 @@ func (p *pool) extract(match func(*delivery) bool) (matched []*delivery) {
 }
 
 // untouched returns copies of the waiting deliveries that no worker has had.
-func (p *pool) untouched() (copies []delivery) {
+func (p *pool) untouched() (copies []*delivery) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, d := range p.waiting {
 		if !d.touched {
-			copies = append(copies, *d)
+			copies = append(copies, &delivery{Delivery: d.Delivery, offset: d.offset})
 		}
 	}
 	return copies
@@ -244,14 +260,14 @@ func (p *pool) touch() {
 func (p *pool) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.closed && p.workers == 0 {
-		close(p.gone)
+	if !p.closed {
+		p.closed = true
+		p.checkGone()
+		p.wakeAll()
 	}
-	p.closed = true
-	p.wakeAll()
 }
 
-// wait returns when a closed pool has no workers left, or when ctx ends.
+// wait returns when a closed pool has no work left, or when ctx ends.
 func (p *pool) wait(ctx context.Context) {
 	select {
 	case <-p.gone:
@@ -262,7 +278,7 @@ func (p *pool) wait(ctx context.Context) {
 // load is a snapshot of a pool.
 type load struct {
 	limit, running, waiting, held int
-	budget                        int
+	owed, budget                  int
 	active                        time.Time
 	oldest                        time.Time // arrival of the longest waiting new delivery
 
@@ -289,7 +305,7 @@ func (p *pool) sample() load {
 
 func (p *pool) snapshot() load {
 	l := load{
-		limit: p.limit, running: p.running, waiting: len(p.waiting), held: len(p.held), budget: p.budget,
+		limit: p.limit, running: p.running, owed: p.owed, waiting: len(p.waiting), held: len(p.held), budget: p.budget,
 		active: p.active, completed: p.completed, busy: p.busy, peak: p.peak,
 	}
 	if i := slices.IndexFunc(p.waiting, func(d *delivery) bool { return !d.touched }); i >= 0 {

@@ -35,10 +35,13 @@ type delivery struct {
 	touched bool
 	plan    *plan
 	history wire.History
-	due     time.Time // no handler runs before this
-	expires time.Time // nor after this
-	parking *Outcome  // set while parking it is what remains to be done
-	setback int       // times that publishing its copy has failed
+	due     time.Time    // no handler runs before this
+	expires time.Time    // nor after this
+	parking *Outcome     // set while parking it is what remains to be done
+	setback int          // times that publishing its copy has failed
+	sum     *fingerprint // once it has been taken
+
+	overrun atomic.Pointer[overrun] // set during an attempt; the session may exchange it
 }
 
 // session is one channel. Its goroutine makes every call on that channel, so
@@ -50,10 +53,11 @@ type session struct {
 	intake phase // ends with the session or the lane's intake, and with it the waits of its deliveries
 
 	subscription
-	wanted int       // the prefetch that it should have
-	peers  bool      // the queue had other consumers at the start
-	pinned bool      // it must not be renewed
-	shedAt time.Time // when it last looked for a surplus to give back
+	wanted       int       // the prefetch that it should have
+	joinedOthers bool      // the queue had other consumers at the start
+	alone        bool      // it had none at the latest look
+	pinned       bool      // it must not be renewed
+	shedAt       time.Time // when it last looked for a surplus to give back
 
 	mu       sync.Mutex
 	finished []*delivery
@@ -82,14 +86,14 @@ func (s *session) finish(d *delivery, r reply) {
 }
 
 // run consumes until the channel fails or the lane has stopped and drained.
-func (s *session) run() error {
+func (s *session) run() (err error) {
 	closed := s.channel.NotifyClose(make(chan *amqp.Error, 1))
-	defer s.end()
+	defer func() { s.end(err) }()
 	queue, err := s.inspect()
 	if err != nil {
 		return err
 	}
-	s.peers = queue.Consumers > 0
+	s.joinedOthers, s.alone = queue.Consumers > 0, queue.Consumers == 0
 	s.wanted = s.target(s.lane.pool.load())
 	if err := s.renew(); err != nil {
 		return err

@@ -21,6 +21,9 @@ func (l *lane) settle(d *delivery, m *Message, o Outcome) {
 	for _, hook := range l.engine.config.Hooks {
 		_ = l.guard(func() error { hook(l.engine.work, m, o); return nil })
 	}
+	if o.Action != Acked {
+		d.fingerprint()
+	}
 	if o.Action == Retried || o.Action == Parked {
 		if o.Reason != wire.ReasonExpired && o.Reason != wire.ReasonCrashed {
 			d.history.Attempts++

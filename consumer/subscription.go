@@ -7,10 +7,9 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-)
 
-// orderPatience is how long each step that only keeps the order may take.
-const orderPatience = 2 * time.Second
+	"github.com/amqproute/amqproute/internal/move"
+)
 
 // subscription is one consumer on the broker. Its prefetch cannot change, and
 // quorum queues have no channel-wide one, so a session renews it instead.
@@ -101,7 +100,12 @@ func (s *session) renew() error {
 			return err
 		}
 	}
-	return s.cancel(old)
+	if err := s.cancel(old); err != nil || old.deliveries == nil || s.deliveries != nil {
+		return err
+	}
+	// The queue has dealt with the earlier answers before the cancel, so its count is good.
+	s.alone = !s.shared()
+	return nil
 }
 
 // quiesce takes in deliveries until the broker has none left to send: the
@@ -134,7 +138,7 @@ func (s *session) quiesce() error {
 }
 
 func (s *session) inspect() (amqp.Queue, error) {
-	return s.channel.QueueDeclarePassive(s.lane.name, false, false, false, false, nil)
+	return move.Inspect(s.channel, s.lane.name)
 }
 
 func (s *session) subscribe(prefetch int) (err error) {

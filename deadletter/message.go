@@ -43,21 +43,11 @@ func newMessage(d *amqp.Delivery, queue string) *Message {
 	if queue == delayLadder {
 		history = wire.InspectDelayed(d)
 	}
-	m := &Message{
-		Queue: queue, Exchange: history.Exchange, RoutingKey: history.Key, Body: d.Body,
+	return &Message{
+		Queue: queue, Exchange: history.Exchange, RoutingKey: history.Key, Body: d.Body, Headers: wire.PublishersHeaders(d),
 		ID: d.MessageId, CorrelationID: d.CorrelationId, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding,
 		Attempts: history.Attempts, Reason: history.Reason, Error: history.Error, FailedAt: history.FailedAt,
 	}
-	for name, value := range d.Headers {
-		if wire.Bookkeeping(name) {
-			continue
-		}
-		if m.Headers == nil {
-			m.Headers = map[string]any{}
-		}
-		m.Headers[name] = value
-	}
-	return m
 }
 
 // Ref identifies the message for [Filter.Ref]. It stays the same for as long as

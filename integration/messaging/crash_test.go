@@ -64,6 +64,7 @@ func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreHandled(t *testin
 			file := workFile("prefetch: 20, " + settings)
 			s := stage(t, file)
 			s.fill(20)
+			s.restrict(`{"configure": "^work\\.crash\\.", "write": "^work\\.", "read": "^work($|\\.crash\\.)"}`)
 			handled, crashes := map[string]bool{}, 0
 			s.until("all are handled or parked", func() bool {
 				worker := exec.CommandContext(t.Context(), os.Args[0])

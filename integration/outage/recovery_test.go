@@ -3,10 +3,7 @@ package outage_test
 import (
 	"context"
 	"errors"
-	"slices"
-	"sync/atomic"
 	"testing"
-	"time"
 
 	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/internal/testbed/rabbitnode"
@@ -56,45 +53,4 @@ func TestAnOutageIsWaitedOutButFailsAStart(t *testing.T) {
 	s.must(pending.Wait(t.Context()))
 	s.awaitHandled("sent during the outage")
 	s.until("both are healthy", func() bool { return pub.Health() == nil && c.Health() == nil })
-}
-
-func TestTheConsumerComesBackAfterTheConsumerTimeout(t *testing.T) {
-	t.Parallel()
-	node := rabbitnode.New(t, rabbitnode.Options{
-		Config:    "consumer_timeout = 1000",
-		Intervals: map[string]time.Duration{"channel_tick_interval": 200 * time.Millisecond},
-	})
-	s := stage(t, node)
-	pub := s.publisher(publisher.Config{URL: node.URL()})
-
-	// The first run lasts until the broker has taken the message away and sent it again.
-	var runs atomic.Int32
-	redelivered := make(chan struct{})
-	c := s.consume(consumer.Config{URL: node.URL()}, func(ctx context.Context, m *consumer.Message) error {
-		if string(m.Body) != "slow" {
-			return nil
-		}
-		switch runs.Add(1) {
-		case 1:
-			select {
-			case <-redelivered:
-			case <-ctx.Done():
-			}
-		case 2:
-			close(redelivered)
-		}
-		return nil
-	})
-	s.must(pub.Publish(t.Context(), job("slow")))
-	s.until("both runs have ended", func() bool { return len(s.attempts("slow")) >= 2 })
-
-	if got := s.attempts("slow"); slices.Max(got) != 1 {
-		t.Errorf("handled as attempts %v, but a timeout costs none", got)
-	}
-	if !s.logged("timed out") {
-		t.Error("the log does not name the timeout")
-	}
-	s.must(pub.Publish(t.Context(), job("next")))
-	s.awaitHandled("next")
-	s.until("the consumer is healthy", func() bool { return c.Health() == nil })
 }

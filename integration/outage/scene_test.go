@@ -38,9 +38,14 @@ type scene struct {
 
 func stage(t *testing.T, node *rabbitnode.Node) *scene {
 	t.Helper()
+	return stageFile(t, node, topologyFile)
+}
+
+func stageFile(t *testing.T, node *rabbitnode.Node, file string) *scene {
+	t.Helper()
 	s := &scene{T: t, handled: map[string][]int{}}
 	var err error
-	s.topology, err = topology.Parse("topology.yaml", []byte(topologyFile))
+	s.topology, err = topology.Parse("topology.yaml", []byte(file))
 	s.must(err)
 	r, err := reconcile.New(reconcile.Config{URL: node.URL(), ManagementURL: node.ManagementURL(), Topology: s.topology})
 	s.must(err)
@@ -70,10 +75,13 @@ func (s *scene) Write(p []byte) (int, error) {
 	return s.Output().Write(p)
 }
 
-func (s *scene) logged(text string) bool {
+func (s *scene) logged(text string) bool { return s.count(text) > 0 }
+
+// count is how often the log holds text.
+func (s *scene) count(text string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return strings.Contains(s.log.String(), text)
+	return strings.Count(s.log.String(), text)
 }
 
 func (s *scene) logger() *slog.Logger { return slog.New(slog.NewTextHandler(s, nil)) }

@@ -164,8 +164,19 @@ func Forget(headers amqp.Table) {
 // Ours reports whether a header is one that amqproute sets.
 func Ours(name string) bool { return strings.HasPrefix(name, prefix) }
 
-// Bookkeeping reports whether a header is ours or the broker's, and so not the publisher's.
-func Bookkeeping(name string) bool { return Ours(name) || stale(name) }
+// PublishersHeaders returns a delivery's headers without ours and the broker's, or nil if that leaves none.
+func PublishersHeaders(d *amqp.Delivery) (headers map[string]any) {
+	for name, value := range d.Headers {
+		if Ours(name) || stale(name) {
+			continue
+		}
+		if headers == nil {
+			headers = make(map[string]any, len(d.Headers))
+		}
+		headers[name] = value
+	}
+	return headers
+}
 
 // stale reports whether a header describes one trip, and would mislead the next.
 func stale(name string) bool {

@@ -1,0 +1,153 @@
+package outage_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/deadletter"
+	"github.com/amqproute/amqproute/internal/testbed/rabbitnode"
+)
+
+// A desk is a queue of its own on a shared node.
+type desk struct {
+	*scene
+	node  *rabbitnode.Node
+	queue string
+	plain *amqp.Channel
+}
+
+func newDesk(t *testing.T, node *rabbitnode.Node, queue, settings string) *desk {
+	t.Helper()
+	d := &desk{scene: stageFile(t, node, fmt.Sprintf("version: 1\nqueues: {%s: {%s}}", queue, settings)), node: node, queue: queue}
+	conn, err := amqp.Dial(node.URL())
+	d.must(err)
+	t.Cleanup(func() { _ = conn.Close() })
+	d.plain, err = conn.Channel()
+	d.must(err)
+	d.must(d.plain.Confirm(false))
+	return d
+}
+
+func (d *desk) send(id, body string) {
+	d.Helper()
+	confirm, err := d.plain.PublishWithDeferredConfirm("", d.queue, true, false, amqp.Publishing{MessageId: id, Body: []byte(body)})
+	d.must(err)
+	confirm.Wait()
+}
+
+// start runs a consumer until the test ends.
+func (d *desk) start(config consumer.Config, handler consumer.Handler) (c *consumer.Consumer, done <-chan error) {
+	d.Helper()
+	config.URL, config.Topology, config.Logger = d.node.URL(), d.topology, d.logger()
+	c, err := consumer.New(config)
+	d.must(err)
+	c.Handle(d.queue, handler)
+	result := make(chan error, 1)
+	go func() { result <- c.Run(d.Context()); close(result) }()
+	d.Cleanup(func() { <-result })
+	return c, result
+}
+
+func (d *desk) parked() (all []string) {
+	d.Helper()
+	client, err := deadletter.New(deadletter.Config{URL: d.node.URL()})
+	d.must(err)
+	d.must(client.List(d.Context(), d.queue, deadletter.Filter{}, func(m *deadletter.Message) error {
+		all = append(all, fmt.Sprintf("%s after %d: %s", m.Reason, m.Attempts, m.Error))
+		return nil
+	}))
+	return all
+}
+
+// slow is a handler that lasts until the broker has closed so many more channels, and counts its runs.
+func (d *desk) slow(timeouts int, runs *atomic.Int32, result error) consumer.Handler {
+	return func(ctx context.Context, m *consumer.Message) error {
+		if string(m.Body) != "slow" {
+			return nil
+		}
+		runs.Add(1)
+		const closed = "timed out"
+		for until := d.count(closed) + timeouts; d.count(closed) < until && ctx.Err() == nil; {
+			time.Sleep(10 * time.Millisecond)
+		}
+		return result
+	}
+}
+
+// acks counts the messages with that body that were acked.
+func acks(body string, n *atomic.Int32) consumer.Config {
+	return consumer.Config{Hooks: []consumer.Hook{func(_ context.Context, m *consumer.Message, o consumer.Outcome) {
+		if o.Action == consumer.Acked && string(m.Body) == body {
+			n.Add(1)
+		}
+	}}}
+}
+
+func TestHandlersThatOutlastTheConsumerTimeout(t *testing.T) {
+	t.Parallel()
+	node := rabbitnode.New(t, rabbitnode.Options{
+		Config:    "consumer_timeout = 1000",
+		Intervals: map[string]time.Duration{"channel_tick_interval": 200 * time.Millisecond},
+	})
+	for name, c := range map[string]struct{ settings, id string }{
+		"quorum": {"", "m1"}, "classic": {"type: classic", ""}, "concurrent": {"concurrency: 4", "m1"},
+	} {
+		t.Run("a success counts: "+name, func(t *testing.T) {
+			d := newDesk(t, node, name, c.settings)
+			var runs atomic.Int32
+			d.send(c.id, "slow")
+			_, done := d.start(consumer.Config{Limit: 1}, d.slow(2, &runs, nil))
+			d.must(<-done)
+			d.send("", "next")
+			var next amqp.Delivery
+			d.until("the queue has a message", func() (ok bool) { next, ok, _ = d.plain.Get(name, true); return ok })
+			if parked := d.parked(); runs.Load() != 1 || string(next.Body) != "next" || parked != nil {
+				t.Errorf("%d runs, %q is first in the queue, and parked are %q", runs.Load(), next.Body, parked)
+			}
+		})
+	}
+
+	t.Run("a failure counts", func(t *testing.T) {
+		d := newDesk(t, node, "failing", "retry: {delays: [10ms]}")
+		var runs atomic.Int32
+		d.send("m1", "slow")
+		c, _ := d.start(consumer.Config{}, d.slow(1, &runs, errors.New("boom")))
+		d.until("it is parked", func() bool { return d.logged("giving up") && d.parked() != nil || runs.Load() > 2 })
+		if got := fmt.Sprint(d.parked()); got != "[failed after 2: boom]" || runs.Load() != 2 {
+			t.Errorf("after %d runs, parked are %s", runs.Load(), got)
+		}
+		d.until("the consumer is healthy", func() bool { return c.Health() == nil })
+	})
+
+	t.Run("two consumers", func(t *testing.T) {
+		d := newDesk(t, node, "shared", "")
+		var runs, acked atomic.Int32
+		for range 2 {
+			d.start(acks("slow", &acked), d.slow(1, &runs, nil))
+		}
+		d.send("m1", "slow")
+		d.until("it is acked", func() bool { return acked.Load() > 0 || runs.Load() > 2 })
+		if runs.Load() > 2 {
+			t.Errorf("%d runs", runs.Load())
+		}
+	})
+
+	t.Run("a delivery limit drops nothing meanwhile", func(t *testing.T) {
+		d := newDesk(t, node, "unguarded", "dead_letter: none, delivery_limit: 4, prefetch: 2, arguments: {x-consumer-timeout: 1000}")
+		var runs, acked atomic.Int32
+		d.send("m1", "slow")
+		d.send("m2", "behind")
+		d.start(acks("behind", &acked), d.slow(6, &runs, nil))
+		d.until("the one behind is acked", func() bool { return acked.Load() > 0 })
+		if runs.Load() != 1 {
+			t.Errorf("%d runs", runs.Load())
+		}
+	})
+}
