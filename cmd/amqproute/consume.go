@@ -12,7 +12,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/amqproute/amqproute/consumer"
-	"github.com/amqproute/amqproute/internal/jsonview"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -21,7 +20,7 @@ func consumeCommand() command {
 		name:    "consume",
 		args:    "QUEUE [-- COMMAND...]",
 		summary: "print a queue's messages as JSON lines, or run a command on each",
-		about: "A printed message is acked once its line is written.\n\n" +
+		about: "A printed message is acked once its line is written, and in a pipe, read.\n\n" +
 			"COMMAND gets the body on stdin, and AMQPROUTE_ROUTING_KEY and AMQPROUTE_ATTEMPT\n" +
 			"in its environment. Exit 0 acks the message, and 65 parks it at once. Any other\n" +
 			"status retries it as the file says, and then parks it with the end of stderr.",
@@ -35,6 +34,7 @@ func consumeCommand() command {
 			durationFlag("idle", "", "stop after `DURATION` with nothing to do"),
 			countFlag("concurrency", "run `N` COMMANDs at once (default the file's, or else 1)"),
 			&cli.StringFlag{Name: "from", Usage: "read a stream from `POSITION`: first, next, an offset, an age or a time", DefaultText: "first"},
+			&cli.BoolFlag{Name: "no-crash-count", Usage: "run COMMANDs without the permissions for counting crashes"},
 			listenFlag(),
 		},
 		run: runConsume,
@@ -52,17 +52,6 @@ func runConsume(ctx context.Context, in *invocation) error {
 		return err
 	}
 	topo := svc.Topology()
-	work := printer{in.console, in.IsSet("from") || isStream(topo, queue)}.handle
-	if len(args) > 0 {
-		p, err := newProgram(in.console, args)
-		if err != nil {
-			return err
-		}
-		work = p.handle
-		if topo == nil {
-			in.notef("With no topology file, a message that fails is tried again for ever and never parked.")
-		}
-	}
 	c, err := consumer.New(consumer.Config{
 		URL: in.url(), Topology: topo, Logger: in.log, Hooks: svc.Hooks(), Limit: in.Int("count"), Idle: in.duration("idle"),
 	})
@@ -75,15 +64,32 @@ func runConsume(ctx context.Context, in *invocation) error {
 	defer stop()
 	var broken atomic.Pointer[error]
 	var handled atomic.Int64
+	fail := func(err error) {
+		broken.CompareAndSwap(nil, &err)
+		stop()
+	}
+	var work consumer.Handler
+	if len(args) == 0 {
+		p, stopPrinter := startPrinter(ctx, in.console, in.IsSet("from") || isStream(topo, queue), fail)
+		defer stopPrinter()
+		work = p.handle
+	} else {
+		p, err := newProgram(in.console, args)
+		if err != nil {
+			return err
+		}
+		work = p.handle
+		if topo == nil {
+			in.notef("With no topology file, a message that fails is tried again for ever and never parked.")
+		}
+	}
 	c.Handle(queue, func(ctx context.Context, m *consumer.Message) error {
 		if broken.Load() != nil {
 			return consumer.Requeue
 		}
 		err := work(ctx, m)
 		if errors.Is(err, errCannotStart) || errors.Is(err, errCannotPrint) {
-			failure := err
-			broken.Store(&failure)
-			stop()
+			fail(err)
 			return consumer.Requeue
 		}
 		handled.Add(1)
@@ -95,6 +101,9 @@ func runConsume(ctx context.Context, in *invocation) error {
 	err = svc.Run(ctx, c)
 	if failure := broken.Load(); failure != nil {
 		return *failure
+	}
+	if errors.Is(err, consumer.ErrCannotCountCrashes) {
+		return fmt.Errorf("%w\n--no-crash-count turns it off", err)
 	}
 	return err
 }
@@ -108,6 +117,9 @@ func (in *invocation) consumeOptions(args []string) (options []consumer.Option, 
 		return nil, in.usagef("--concurrency needs a COMMAND: messages are printed in order")
 	case len(args) == 0 || in.IsSet("concurrency"):
 		options = append(options, consumer.Concurrency(cmp.Or(in.Int("concurrency"), 1)))
+	}
+	if len(args) == 0 || in.Bool("no-crash-count") { // printing a message kills no process
+		options = append(options, consumer.NoCrashCount())
 	}
 	if in.IsSet("from") {
 		position, ok := parsePosition(in.String("from"))
@@ -139,44 +151,4 @@ func isStream(topo *topology.Topology, queue string) bool {
 	}
 	q, ok := topo.Queue(queue)
 	return ok && q.Type == topology.Stream
-}
-
-var errCannotPrint = errors.New("cannot print the message")
-
-// A printer writes messages as JSON lines, from one goroutine.
-type printer struct {
-	*console
-	offsets bool
-}
-
-// handle returns nil only once the operating system has the whole line.
-func (p printer) handle(_ context.Context, m *consumer.Message) error {
-	var offset *int64
-	if p.offsets {
-		offset = &m.Offset
-	}
-	err := p.json(struct {
-		jsonview.Body
-		RoutingKey      string         `json:"routing_key"`
-		Exchange        string         `json:"exchange"`
-		Queue           string         `json:"queue"`
-		Attempt         int            `json:"attempt"`
-		Offset          *int64         `json:"offset,omitempty"`
-		Task            string         `json:"task,omitempty"`
-		ID              string         `json:"id,omitempty"`
-		CorrelationID   string         `json:"correlation_id,omitempty"`
-		ReplyTo         string         `json:"reply_to,omitempty"`
-		ContentType     string         `json:"content_type,omitempty"`
-		ContentEncoding string         `json:"content_encoding,omitempty"`
-		Priority        uint8          `json:"priority,omitempty"`
-		Timestamp       string         `json:"timestamp,omitempty"`
-		Headers         map[string]any `json:"headers,omitempty"`
-	}{
-		jsonview.NewBody(m.Body), m.RoutingKey, m.Exchange, m.Queue, m.Attempt, offset, m.Task, m.ID, m.CorrelationID, m.ReplyTo,
-		m.ContentType, m.ContentEncoding, m.Priority, jsonview.Time(m.Timestamp), jsonview.Headers(m.Headers),
-	})
-	if err = cmp.Or(err, p.out.Flush()); err != nil {
-		return fmt.Errorf("%w: %w", errCannotPrint, err)
-	}
-	return nil
 }

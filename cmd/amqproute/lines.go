@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -26,48 +25,44 @@ type line struct {
 func readLines(input io.Reader) iter.Seq2[line, error] {
 	return func(yield func(line, error) bool) {
 		scanner := bufio.NewScanner(withoutBOM(input))
-		scanner.Buffer(make([]byte, 64<<10), wire.MaxBody)
-		scanner.Split(splitAfterLineEnd())
+		scanner.Buffer(make([]byte, blockSize), blockSize)
+		scanner.Split(splitAfterLineEnd)
+		var text body
 		number, afterCR := 0, false
+		endLine := func() bool {
+			number++
+			l := line{number, text.take()}
+			return len(bytes.TrimSpace(l.text)) == 0 || yield(l, nil)
+		}
 		for scanner.Scan() {
-			raw := scanner.Bytes()
-			text := bytes.TrimRight(raw, "\r\n")
-			if len(text) == len(raw) && scanner.Err() != nil {
-				break
+			piece := scanner.Bytes()
+			content, secondHalf := bytes.TrimRight(piece, "\r\n"), afterCR && piece[0] == '\n'
+			afterCR = piece[len(piece)-1] == '\r'
+			if _, err := text.Write(content); err != nil {
+				yield(line{number: number + 1}, err)
+				return
 			}
-			if !afterCR || raw[0] != '\n' {
-				number++
-			}
-			afterCR = raw[len(raw)-1] == '\r'
-			if len(bytes.TrimSpace(text)) > 0 && !yield(line{number, bytes.Clone(text)}, nil) {
+			if len(content) < len(piece) && !secondHalf && !endLine() {
 				return
 			}
 		}
-		err := scanner.Err()
-		if errors.Is(err, bufio.ErrTooLong) {
-			err = errBodyTooLarge
-		}
-		if err != nil {
+		if err := scanner.Err(); err != nil {
 			yield(line{number: number + 1}, err)
+			return
 		}
+		endLine()
 	}
 }
 
-// splitAfterLineEnd returns a split function for one scanner. The scanner
-// offers an unfinished line again after each read, and only its new part is searched.
-func splitAfterLineEnd() bufio.SplitFunc {
-	searched := 0
-	return func(data []byte, atEOF bool) (int, []byte, error) {
-		end := len(data)
-		if i := bytes.IndexAny(data[searched:], "\r\n"); i >= 0 {
-			end = searched + i + 1
-		} else if !atEOF || end == 0 {
-			searched = end
-			return 0, nil, nil
-		}
-		searched = 0
-		return end, data[:end], nil
+// splitAfterLineEnd gives what has arrived, up to the first CR or LF.
+func splitAfterLineEnd(data []byte, _ bool) (int, []byte, error) {
+	if len(data) == 0 {
+		return 0, nil, nil
 	}
+	if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
+		data = data[:i+1]
+	}
+	return len(data), data, nil
 }
 
 // withoutBOM drops a byte-order mark, and turns the UTF-16 that one announces
@@ -80,15 +75,52 @@ func withoutBOM(input io.Reader) io.Reader {
 	return transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
 }
 
-var errBodyTooLarge = fmt.Errorf("%w: no broker takes a body of over %d MiB", wire.ErrTooLarge, wire.MaxBody>>20)
+const (
+	// maxBody is the most that any release of RabbitMQ takes by default.
+	maxBody   = 128 << 20
+	blockSize = 64 << 10
+)
+
+var errBodyTooLarge = fmt.Errorf("%w: publish reads at most %d MiB for one message", wire.ErrTooLarge, maxBody>>20)
+
+// A body collects one message in blocks. A single slice would leave several
+// times its size behind as it grows.
+type body struct {
+	blocks [][]byte
+	size   int
+}
+
+func (b *body) Write(p []byte) (int, error) {
+	if b.size += len(p); b.size > maxBody {
+		return 0, errBodyTooLarge
+	}
+	if last := len(b.blocks) - 1; last >= 0 && len(b.blocks[last])+len(p) <= blockSize/2 {
+		b.blocks[last] = append(b.blocks[last], p...)
+	} else {
+		b.blocks = append(b.blocks, bytes.Clone(p))
+	}
+	return len(p), nil
+}
+
+// take returns the message, and starts the next one.
+func (b *body) take() (whole []byte) {
+	if len(b.blocks) == 1 {
+		whole = b.blocks[0]
+	} else {
+		whole = bytes.Join(b.blocks, nil)
+	}
+	clear(b.blocks)
+	b.blocks, b.size = b.blocks[:0], 0
+	return whole
+}
 
 // readBody reads all of input as one message.
 func readBody(input io.Reader) ([]byte, error) {
-	body, err := io.ReadAll(io.LimitReader(input, wire.MaxBody+1))
-	if len(body) > wire.MaxBody {
-		return nil, errBodyTooLarge
+	var b body
+	if _, err := io.Copy(&b, input); err != nil {
+		return nil, err
 	}
-	return body, err
+	return b.take(), nil
 }
 
 // A readerFunc is a function that reads.
@@ -98,7 +130,7 @@ func (f readerFunc) Read(p []byte) (int, error) { return f(p) }
 
 // input is stdin, with reads that fail once ctx has ended.
 func (c *console) input(ctx context.Context) io.Reader {
-	buffer := make([]byte, 64<<10) // an abandoned read must not touch the caller's
+	buffer := make([]byte, blockSize) // an abandoned read must not touch the caller's
 	return readerFunc(func(p []byte) (int, error) {
 		if ctx.Err() != nil {
 			return 0, context.Cause(ctx)

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -54,5 +55,21 @@ func TestALongLineStaysWhole(t *testing.T) {
 	input := iotest.OneByteReader(strings.NewReader(long + "\nb\n"))
 	if got, want := describeLines(input), "1:"+long+" 2:b"; got != want {
 		t.Errorf("got %d bytes, want %d", len(got), len(want))
+	}
+}
+
+func TestARefusalAllocatesLittleMoreThanTheLimit(t *testing.T) {
+	endless := readerFunc(func(p []byte) (int, error) { return len(p), nil })
+	for name, read := range map[string]func() string{
+		"whole": func() string { _, err := readBody(endless); return fmt.Sprint(err) },
+		"lines": func() string { return describeLines(endless) },
+	} {
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		got := read()
+		runtime.ReadMemStats(&after)
+		if used := after.TotalAlloc - before.TotalAlloc; got != errBodyTooLarge.Error() || used > maxBody*5/4 {
+			t.Errorf("%s: %q after allocating %d MiB", name, got, used>>20)
+		}
 	}
 }

@@ -108,8 +108,8 @@ func (in *invocation) bodies(ctx context.Context) iter.Seq2[line, error] {
 		return readLines(in.input(ctx))
 	}
 	return func(yield func(line, error) bool) {
-		body, err := readBody(in.input(ctx))
-		yield(line{1, body}, err)
+		text, err := readBody(in.input(ctx))
+		yield(line{1, text}, err)
 	}
 }
 
