@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,12 +54,13 @@ type Config struct {
 	Observers []Observer
 }
 
-func (c *Config) dialer(role string) (*broker.Dialer, error) {
-	return broker.NewDialer(broker.Options{URL: c.URL, VHost: c.Topology.VHost, TLS: c.TLS, Name: c.connectionName(role), Logger: c.Logger})
+// link is the configuration of one of the further connections.
+func (c *Config) link(role string) control.Config {
+	return control.Config{URL: c.URL, VHost: c.Topology.VHost, TLS: c.TLS, Name: c.connectionName(role), Logger: c.Logger}
 }
 
-func (c *Config) controlConfig() control.Config {
-	return control.Config{URL: c.URL, VHost: c.Topology.VHost, TLS: c.TLS, Name: c.connectionName("control"), Logger: c.Logger}
+func (c *Config) dialer(role string) (*broker.Dialer, error) {
+	return broker.NewDialer(broker.Options(c.link(role)))
 }
 
 func (c *Config) connectionName(role string) string {
@@ -90,7 +92,10 @@ type Client struct {
 	control    *control.Client
 	stopEvents func()
 	store      *result.Store // nil without Redis
-	replies    *replies      // nil unless results come by reply
+	replies    *replies      // nil if results are disabled
+
+	expiringOn sync.Map     // its keys are the queues of the tasks with a deadline
+	lastCensus chan *census // one slot, empty while somebody has it
 }
 
 // NewClient connects, and fails if the broker or Redis cannot be reached. ctx
@@ -99,9 +104,10 @@ func NewClient(ctx context.Context, config Config) (_ *Client, err error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	c := &Client{observers: config.Observers}
+	c := &Client{observers: config.Observers, lastCensus: make(chan *census, 1)}
+	c.lastCensus <- &census{}
 	c.topology.Store(config.Topology)
-	if c.control, err = control.NewClient(config.controlConfig()); err != nil {
+	if c.control, err = control.NewClient(config.link("control")); err != nil {
 		return nil, err
 	}
 	var loops []func(context.Context)
@@ -115,12 +121,12 @@ func NewClient(ctx context.Context, config Config) (_ *Client, err error) {
 	switch config.Results {
 	case ResultsDisabled:
 	case ResultsByReply:
-		c.replies = newReplies(config)
+		c.replies = newReplies(config, nil)
 	default:
 		if c.store, err = result.New(result.Config{URL: config.Results, Expiry: config.ResultExpiry}); err != nil {
 			return nil, err
 		}
-		err = c.store.Ping(ctx)
+		c.replies, err = newReplies(config, c.store), c.store.Ping(ctx)
 	}
 	if err == nil {
 		c.publisher, err = publisher.New(ctx, publisher.Config{
@@ -149,7 +155,7 @@ func (c *Client) Send(ctx context.Context, name string, args []any, kwargs map[s
 			return nil, fmt.Errorf("task %q: cannot encode argument %q: %w", name, key, err)
 		}
 	}
-	if c.store != nil || c.replies != nil {
+	if c.replies != nil {
 		opts = append([]Option{KeepResult()}, opts...)
 	}
 	return Define[protocol.Arguments, protocol.Value](name).Delay(ctx, c, a, opts...)
@@ -180,11 +186,11 @@ func (c *Client) Close(ctx context.Context) error {
 }
 
 func (c *Client) closeResults(ctx context.Context) error {
-	switch {
-	case c.store != nil:
-		return c.store.Close()
-	case c.replies != nil:
+	if c.replies != nil {
 		c.replies.close(ctx)
+	}
+	if c.store != nil {
+		return c.store.Close()
 	}
 	return nil
 }

@@ -191,15 +191,20 @@ func (w *Worker) noteRetry(ctx context.Context, m *consumer.Message, o consumer.
 // beforePark gives a task its final state, also one that never reached its handler.
 func (w *Worker) beforePark(ctx context.Context, m *consumer.Message, o consumer.Outcome) error {
 	r, _ := decode(m)
-	state, e := protocol.Failure, exception(o.Err)
-	switch o.Reason {
+	return w.bury(ctx, m.Queue, r, o.Reason, o.Err)
+}
+
+// bury concludes a task that is parked for the given reason. It fails only if ctx ends.
+func (w *Worker) bury(ctx context.Context, queue string, r *protocol.Request, reason string, cause error) error {
+	state, e := protocol.Failure, exception(cause)
+	switch reason {
 	case wire.ReasonExpired:
 		state, e = protocol.Revoked, errExpired
 	case wire.ReasonCrashed:
 		e = raise(ErrWorkerLost, e.Message)
 	}
 	if r.ID != "" {
-		if err := w.fail(ctx, m.Queue, r, state, e); ctx.Err() != nil {
+		if err := w.fail(ctx, queue, r, state, e); ctx.Err() != nil {
 			return err
 		} else if err != nil {
 			w.log.Error("cannot tell all that follows a task of its failure", "task", r.Task, "id", r.ID, "error", err)
@@ -211,7 +216,7 @@ func (w *Worker) beforePark(ctx context.Context, m *consumer.Message, o consumer
 				w.log.Error("OnFailure panicked", "task", r.Task, "id", r.ID, "panic", value)
 			}
 		}()
-		w.config.OnFailure(ctx, r, o.Err)
+		w.config.OnFailure(ctx, r, cause)
 	}
 	return nil
 }

@@ -86,7 +86,15 @@ func (w *Worker) Subscribe(ctx context.Context, queue string) error {
 	if err := checkQueue(w.Topology(), queue); err != nil {
 		return err
 	}
-	return w.consumer.Subscribe(ctx, queue, w.handle, w.queueOptions()...)
+	if err := w.consumer.Subscribe(ctx, queue, w.handle, w.queueOptions()...); err != nil {
+		return err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !slices.Contains(w.queues, queue) {
+		w.queues = append(w.queues, queue)
+	}
+	return nil
 }
 
 // Unsubscribe stops taking tasks from a queue, and waits for its running ones until ctx ends.

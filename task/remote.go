@@ -7,14 +7,16 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/printable"
 	"github.com/amqproute/amqproute/task/control"
+	"github.com/amqproute/amqproute/task/internal/tether"
 	"github.com/amqproute/amqproute/task/protocol"
 	"github.com/amqproute/amqproute/topology"
 )
 
 const (
-	// joinPatience is how long the first task waits for remote control to connect.
+	// joinPatience is how long the first task waits for the worker's other connections.
 	joinPatience = 5 * time.Second
 	// cancelPatience is how long cancel_consumer waits for running tasks before it answers.
 	cancelPatience = 250 * time.Millisecond
@@ -22,31 +24,39 @@ const (
 	maxShown = 1024
 )
 
-// prepareFleet makes the worker's event sender and control server, without connecting.
+// prepareFleet makes what runs beside the consumer, without connecting.
 func (w *Worker) prepareFleet() (err error) {
 	config := &w.config.Config
 	if w.telemetry, err = newTelemetry(config, w.config.Node, w.load); err != nil {
 		return err
 	}
 	w.observers = append(w.observers, w.telemetry.observe)
+	if w.casualties, err = tether.New("the watch on dead letters", broker.Options(config.link("dead letters"))); err != nil {
+		return err
+	}
 	if !w.config.NoRemoteControl {
-		w.control, err = control.NewServer(config.controlConfig(), w.config.Node, remote{w})
+		w.control, err = control.NewServer(config.link("control"), w.config.Node, remote{w})
 	}
 	return err
 }
 
-// joinFleet starts heartbeats and remote control. They last until leave is
-// called, so a worker can be watched and told to terminate a task while it stops.
-// It waits for remote control, so that a worker that takes tasks misses no revoke.
+// joinFleet starts heartbeats, remote control and the watch on dead letters. They
+// last until leave is called, so a worker can be told to terminate a task while it
+// stops. It waits for the last two, so that a worker that takes tasks misses nothing.
 func (w *Worker) joinFleet(ctx context.Context) (leave func()) {
-	if w.control == nil {
-		return background(ctx, w.telemetry.sender.Run)
+	loops := []func(context.Context){w.telemetry.sender.Run, func(ctx context.Context) { w.casualties.Hold(ctx, w.watchCasualties) }}
+	awaited := []<-chan struct{}{w.casualties.Started()}
+	if w.control != nil {
+		loops, awaited = append(loops, w.control.Run), append(awaited, w.control.Started())
 	}
-	leave = background(ctx, w.telemetry.sender.Run, w.control.Run)
-	select {
-	case <-w.control.Started():
-	case <-time.After(joinPatience):
-	case <-ctx.Done():
+	leave = background(ctx, loops...)
+	ctx, cancel := context.WithTimeout(ctx, joinPatience)
+	defer cancel()
+	for _, started := range awaited {
+		select {
+		case <-started:
+		case <-ctx.Done():
+		}
 	}
 	return leave
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,10 +15,15 @@ import (
 	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/task/protocol"
+	"github.com/amqproute/amqproute/task/result"
 	"github.com/amqproute/amqproute/topology"
 )
 
-const replyPrefix = "amqproute.reply."
+const (
+	replyPrefix = "amqproute.reply."
+	// sparePrefix starts the queue of a client with Redis. Only a worker without Redis replies to it.
+	sparePrefix = replyPrefix + "spare."
+)
 
 var (
 	errClientClosed = errors.New("the client is closed")
@@ -28,10 +31,13 @@ var (
 )
 
 // replies receives a client's results, as Celery's rpc:// does. Its queue is
-// durable, so that replies wait through a reconnect or a broker restart.
+// durable, so that replies wait through a reconnect or a broker restart. A
+// client with Redis stores them, as the worker would have.
 type replies struct {
 	config  Config
+	store   *result.Store // nil without Redis
 	queue   string
+	refused atomic.Bool   // the user may not declare it, and Redis has to do
 	opening chan struct{} // one slot, held by whoever opens or closes
 	open    atomic.Bool
 	life    context.Context
@@ -46,10 +52,13 @@ type replies struct {
 	endTenure context.CancelCauseFunc
 }
 
-func newReplies(config Config) *replies {
+func newReplies(config Config, store *result.Store) *replies {
 	r := &replies{
-		config: config, queue: replyPrefix + uuid.NewString(), opening: make(chan struct{}, 1),
+		config: config, store: store, queue: replyPrefix + uuid.NewString(), opening: make(chan struct{}, 1),
 		mailboxes: map[string][]weak.Pointer[mailbox]{},
+	}
+	if store != nil {
+		r.queue = sparePrefix + uuid.NewString()
 	}
 	r.life, r.end = context.WithCancelCause(context.Background())
 	r.tenure, r.endTenure = context.WithCancelCause(r.life)
@@ -58,7 +67,7 @@ func newReplies(config Config) *replies {
 
 // ensure declares and consumes the queue, the first time that a result is wanted.
 func (r *replies) ensure(ctx context.Context) error {
-	if r.open.Load() {
+	if r.open.Load() || r.refused.Load() {
 		return nil
 	}
 	select {
@@ -70,13 +79,17 @@ func (r *replies) ensure(ctx context.Context) error {
 	if r.life.Err() != nil {
 		return errClientClosed
 	}
-	if r.open.Load() {
+	if r.open.Load() || r.refused.Load() {
 		return nil
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(r.life, cancel)()
-	if err := r.onChannel(ctx, true, r.declare); err != nil {
+	if err := r.onChannel(ctx, true, r.declare); r.store != nil && broker.HasCode(err, amqp.AccessRefused) {
+		r.config.Logger.Warn("may not declare a queue for replies, so only workers with the same Redis can give results", "error", err)
+		r.refused.Store(true)
+		return nil
+	} else if err != nil {
 		return fmt.Errorf("cannot declare a queue for results (IgnoreResult or ResultsDisabled does without): %w", err)
 	}
 	r.running.Go(r.consume)
@@ -199,83 +212,21 @@ func (r *replies) receive(_ context.Context, m *consumer.Message) error {
 	if err != nil {
 		status = protocol.Status{ID: m.CorrelationID, State: protocol.Failure, Result: exception(err).Value()}
 	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, pointer := range r.mailboxes[status.ID] {
-		if box := pointer.Value(); box != nil {
-			box.put(status)
+	if r.store == nil {
+		r.post(status)
+		return nil
+	}
+	if status.State.Done() && status.Finished.IsZero() {
+		status.Finished = time.Now()
+	}
+	for backoff := (broker.Backoff{}); ; {
+		err := r.store.Set(r.life, &status)
+		if errors.Is(err, result.ErrUnavailable) && backoff.Wait(r.life) {
+			continue
 		}
-	}
-	return nil
-}
-
-// expect returns a mailbox for the replies of these tasks.
-func (r *replies) expect(ids []string) *mailbox {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	box := &mailbox{tenure: r.tenure}
-	pointer := weak.Make(box)
-	for _, id := range ids {
-		r.mailboxes[id] = append(r.mailboxes[id], pointer)
-	}
-	runtime.AddCleanup(box, r.forget, ids)
-	return box
-}
-
-func (r *replies) forget(ids []string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, id := range ids {
-		r.mailboxes[id] = slices.DeleteFunc(r.mailboxes[id], func(p weak.Pointer[mailbox]) bool { return p.Value() == nil })
-		if len(r.mailboxes[id]) == 0 {
-			delete(r.mailboxes, id)
+		if err != nil && r.life.Err() == nil {
+			r.config.Logger.Error("cannot store a result that came by reply", "id", status.ID, "error", err)
 		}
-	}
-}
-
-// mailbox holds the replies for one Result.
-type mailbox struct {
-	tenure context.Context // its cause says why no more replies can be counted on
-
-	mu      sync.Mutex
-	log     []protocol.Status // only grows
-	changed chan struct{}     // nil while nobody waits
-}
-
-func (b *mailbox) put(status protocol.Status) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.log = append(b.log, status)
-	if b.changed != nil {
-		close(b.changed)
-		b.changed = nil
-	}
-}
-
-// read returns the replies so far, and a channel that closes at the next one.
-func (b *mailbox) read() ([]protocol.Status, <-chan struct{}) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.changed == nil {
-		b.changed = make(chan struct{})
-	}
-	return b.log, b.changed
-}
-
-// watch calls see with each reply until it returns true.
-func (b *mailbox) watch(ctx context.Context, see func(protocol.Status) bool) error {
-	for seen := 0; ; {
-		log, changed := b.read()
-		if slices.ContainsFunc(log[seen:], see) {
-			return nil
-		}
-		seen = len(log)
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-b.tenure.Done():
-			return context.Cause(b.tenure)
-		}
+		return nil
 	}
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/amqproute/amqproute/task/protocol"
 )
@@ -15,17 +17,19 @@ type Result[Out any] struct {
 	// ID is that of the task, of a workflow's last task, or of the group that it ends with.
 	ID string
 
-	client  *Client
-	ends    []string // the tasks whose results make the value
-	list    bool     // the value is the list of those
-	earlier []string // steps whose failure means that the ends never run
-	mailbox *mailbox // nil with Redis
-	err     error    // why there is no result
+	client    *Client
+	ends      []string   // the tasks whose results make the value
+	list      bool       // the value is the list of those
+	earlier   []string   // steps whose failure means that the ends never run
+	mailbox   *mailbox   // nil with Redis
+	deadlines []deadline // of the ends that expire
+	err       error      // why there is no result
 }
 
 // Get waits for the outcome, through retries and outages, until ctx ends. A
 // task's failure is an *Exception. A group gives the list of its members'
-// results, or the first failure.
+// results, or the first failure. A task that is past its expiry, and that no
+// worker has, gives ErrRevoked some seconds later even if no worker says so.
 func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 	if r.err != nil {
 		return out, r.err
@@ -40,6 +44,8 @@ func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 			if value, wanted := values[s.ID]; wanted && value == nil && s.State == protocol.Success {
 				values[s.ID] = s.Result
 				missing--
+			} else if wanted && value == nil && s.State == protocol.Ignored {
+				failure = errWithheld
 			} else if s.State.Done() {
 				failure = s.Err()
 			}
@@ -47,6 +53,8 @@ func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 		})
 	}
 	switch {
+	case errors.Is(err, errExpired):
+		return out, err
 	case err != nil:
 		return out, fmt.Errorf("waiting for task %s: %w", r.ID, err)
 	case failure != nil:
@@ -55,7 +63,20 @@ func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 	return r.decode(values)
 }
 
-func (r *Result[Out]) watch(ctx context.Context, see func(protocol.Status) bool) error {
+func (r *Result[Out]) watch(ctx context.Context, see func(protocol.Status) bool) (err error) {
+	if len(r.deadlines) > 0 {
+		var inquiry sync.WaitGroup
+		var overdue error
+		var stop context.CancelFunc
+		ctx, stop = context.WithCancel(ctx)
+		inquiry.Go(func() { overdue = r.awaitOverdue(ctx); stop() })
+		defer func() {
+			stop()
+			if inquiry.Wait(); err != nil {
+				err = cmp.Or(overdue, err)
+			}
+		}()
+	}
 	if r.mailbox != nil {
 		return r.mailbox.watch(ctx, see)
 	}
@@ -98,6 +119,8 @@ func (r *Result[Out]) State(ctx context.Context) (protocol.State, error) {
 	for _, id := range r.ends {
 		switch s := states[id]; {
 		case s == protocol.Success:
+		case s == protocol.Ignored:
+			return "", errWithheld
 		case r.mailbox != nil && r.mailbox.tenure.Err() != nil:
 			return "", context.Cause(r.mailbox.tenure)
 		default:

@@ -19,9 +19,7 @@ type telemetry struct {
 
 // newTelemetry makes that of a worker, or with a nil load that of a client.
 func newTelemetry(config *Config, name string, load events.Load) (*telemetry, error) {
-	sender, err := events.NewSender(events.Config{
-		URL: config.URL, VHost: config.Topology.VHost, TLS: config.TLS, Name: config.connectionName("events"), Logger: config.Logger,
-	}, name, load)
+	sender, err := events.NewSender(config.link("events"), name, load)
 	if err != nil {
 		return nil, err
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/outbox"
 	"github.com/amqproute/amqproute/task/control"
+	"github.com/amqproute/amqproute/task/internal/tether"
 	"github.com/amqproute/amqproute/task/protocol"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -45,7 +46,7 @@ type WorkerConfig struct {
 	// of a revocation only from Redis.
 	NoRemoteControl bool
 	// OnFailure is called when a task has failed for good or expired, after its
-	// result is stored and before it is parked. After a crash it may be called again.
+	// result is stored. After a crash it may be called again.
 	OnFailure func(ctx context.Context, r *protocol.Request, err error)
 	// Middleware wraps the handling of every message, the first one outermost.
 	Middleware []consumer.Middleware
@@ -55,15 +56,16 @@ type WorkerConfig struct {
 
 // Worker runs tasks. It is safe for concurrent use.
 type Worker struct {
-	config    WorkerConfig
-	log       *slog.Logger
-	consumer  *consumer.Consumer
-	observers observers
-	telemetry *telemetry
-	control   *control.Server // nil with NoRemoteControl
-	revoked   revokedSet
-	warnHeld  sync.Once
-	stalled   atomic.Pointer[error] // why tasks wait for Redis
+	config     WorkerConfig
+	log        *slog.Logger
+	consumer   *consumer.Consumer
+	observers  observers
+	telemetry  *telemetry
+	control    *control.Server // nil with NoRemoteControl
+	casualties *tether.Tether
+	revoked    revokedSet
+	warnHeld   sync.Once
+	stalled    atomic.Pointer[error] // why tasks wait for Redis
 
 	// Run sets these before the first task arrives.
 	client  *Client
@@ -73,6 +75,7 @@ type Worker struct {
 	mu       sync.Mutex
 	topology *topology.Topology
 	tasks    map[string]*entry // fixed once Run is called
+	queues   []string          // all that it has consumed
 	mistakes []error
 	active   map[*Info]context.CancelCauseFunc
 	stop     context.CancelFunc // set by Run
@@ -192,7 +195,8 @@ func (w *Worker) claim(stop context.CancelFunc) error {
 		}
 	}
 	slices.Sort(queues)
-	for _, queue := range slices.Compact(queues) {
+	w.queues = slices.Compact(queues)
+	for _, queue := range w.queues {
 		if err := checkQueue(w.topology, queue); err != nil {
 			return err
 		}
@@ -216,7 +220,7 @@ func queueFor(topo *topology.Topology, name string) (string, error) {
 		return "", fmt.Errorf("task %q has no route: add one under `routes`, or set WorkerConfig.Queues", name)
 	}
 	reached := topo.Router().AppendQueues(nil, exchange, key, nil)
-	fit := slices.DeleteFunc(slices.Clone(reached), func(queue string) bool { return checkQueue(topo, queue) != nil })
+	fit := taskQueues(topo, reached)
 	switch {
 	case len(fit) == 1:
 		return fit[0], nil
@@ -225,6 +229,11 @@ func queueFor(topo *topology.Topology, name string) (string, error) {
 	}
 	return "", fmt.Errorf("task %q reaches %d queues (%s): set WorkerConfig.Queues to those that run tasks",
 		name, len(reached), strings.Join(reached, ", "))
+}
+
+// taskQueues returns those of the queues that a worker can take tasks from.
+func taskQueues(topo *topology.Topology, queues []string) []string {
+	return slices.DeleteFunc(slices.Clone(queues), func(queue string) bool { return checkQueue(topo, queue) != nil })
 }
 
 // checkQueue refuses a queue on which a task could never fail for good, so that its caller would wait for ever.

@@ -131,10 +131,13 @@ func prepare[Out any](ctx context.Context, c *Client, step *Step) (*Result[Out],
 	}
 	switch {
 	case res.err != nil:
-	case c.replies != nil:
-		res.mailbox = c.replies.expect(slices.Concat(res.ends, res.earlier))
-	case c.store == nil:
+	case c.replies == nil:
 		res.err = errDisabled
+	case c.store == nil:
+		res.mailbox = c.replies.expect(slices.Concat(res.ends, res.earlier))
+	}
+	if res.err == nil {
+		res.deadlines = c.deadlines(messages, res.ends)
 	}
 	return res, messages, nil
 }
@@ -142,6 +145,7 @@ func prepare[Out any](ctx context.Context, c *Client, step *Step) (*Result[Out],
 var (
 	errIgnored    = fmt.Errorf("%w: the task was sent with IgnoreResult", ErrNoResult)
 	errDisabled   = fmt.Errorf("%w: Config.Results is %q", ErrNoResult, ResultsDisabled)
+	errWithheld   = fmt.Errorf("%w: the task has ended, but its worker has results disabled or ignores those of this task", ErrNoResult)
 	errEmptyChain = errors.New("a chain needs at least one step")
 	errChordRedis = errors.New("a chord, or a group that a step follows, needs a Redis URL in Config.Results")
 )

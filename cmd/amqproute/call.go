@@ -168,9 +168,12 @@ func runResult(ctx context.Context, in *invocation) error {
 	return in.awaitResult(ctx, status.ID, func(ctx context.Context) (protocol.Value, error) {
 		if err := store.Watch(ctx, []string{status.ID}, func(s protocol.Status) bool {
 			status = s
-			return s.State.Done()
+			return s.State.Done() || s.State == protocol.Ignored
 		}); err != nil {
 			return nil, err
+		}
+		if status.State == protocol.Ignored {
+			return nil, fmt.Errorf("task %s has ended, but its worker gives no result", status.ID)
 		}
 		return status.Result, status.Err()
 	})

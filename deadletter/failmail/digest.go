@@ -13,6 +13,7 @@ import (
 
 	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/internal/printable"
+	"github.com/amqproute/amqproute/internal/tap"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -135,7 +136,7 @@ func (d *digest) text() string {
 	if len(tallies) > queuesShown {
 		fmt.Fprintf(&b, "And more on %d other queues: 'amqproute status' has them all.\n\n", len(tallies)-queuesShown)
 	}
-	if d.total >= maxNotices {
+	if d.total >= tap.MaxNotices {
 		b.WriteString("There may be more: the oldest notices were dropped.\n\n")
 	}
 	b.WriteString("The messages wait in their dead queues. 'amqproute dead list QUEUE' shows them,\n" +

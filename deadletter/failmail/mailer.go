@@ -19,6 +19,7 @@ import (
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/lock"
 	"github.com/amqproute/amqproute/internal/move"
+	"github.com/amqproute/amqproute/internal/tap"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -64,12 +65,13 @@ type Mailer struct {
 	post     *post
 	election *lock.Election
 
-	topology   atomic.Pointer[topology.Topology]
+	dead       atomic.Pointer[[]string] // the queues to watch
 	tapProblem atomic.Pointer[error]
 	unsent     atomic.Pointer[error] // why the last mail failed
 
 	// These belong to Run's goroutine.
-	tap      *tap
+	conn     *broker.Conn // of tap
+	tap      *tap.Tap
 	nextMail time.Time
 }
 
@@ -95,8 +97,7 @@ func New(config Config) (*Mailer, error) {
 		return nil, err
 	}
 	m.election = &lock.Election{Dialer: dialer, Name: "mail." + m.post.audience(), Grace: stopGrace, Attend: m.attend, Lead: m.lead}
-	m.topology.Store(config.Topology)
-	return m, nil
+	return m, m.SetTopology(config.Topology)
 }
 
 // Run watches and mails until ctx ends, and then returns nil. It fails only at
@@ -117,7 +118,13 @@ func (m *Mailer) SetTopology(topo *topology.Topology) error {
 	if err := m.election.Dialer.CheckVHost(topo.VHost); err != nil {
 		return err
 	}
-	m.topology.Store(topo)
+	var dead []string
+	for _, q := range topo.Objects().Queues {
+		if q.Role == topology.RoleDead {
+			dead = append(dead, q.Name)
+		}
+	}
+	m.dead.Store(&dead)
 	return nil
 }
 
@@ -137,23 +144,20 @@ func (m *Mailer) Health() error {
 
 // attend keeps this process's dead queues tapped. The leader may know others.
 func (m *Mailer) attend(_ context.Context, conn *broker.Conn) error {
-	if m.tap == nil || m.tap.conn != conn {
-		m.tap = &tap{conn: conn, name: "amqproute." + m.election.Name}
+	if m.conn != conn {
+		m.conn, m.tap = conn, tap.New(conn, "amqproute."+m.election.Name)
 	}
-	topo := m.topology.Load()
-	if m.tap.fresh(topo) {
-		return nil
-	}
-	missing, err := m.tap.install(topo)
+	missing, err := m.tap.Renew(*m.dead.Load()...)
 	if err != nil {
 		return fmt.Errorf("watch the dead queues: %w", err)
 	}
 	var problem error
 	if len(missing) > 0 {
 		problem = fmt.Errorf("dead queue %q does not exist (%d in all): apply the topology", missing[0], len(missing))
+	}
+	if before := m.tapProblem.Swap(&problem); problem != nil && (before == nil || *before == nil) {
 		m.log.Warn("cannot watch every dead queue", "error", problem)
 	}
-	m.tapProblem.Store(&problem)
 	return nil
 }
 
@@ -163,7 +167,7 @@ func (m *Mailer) lead(ctx context.Context, conn *broker.Conn, stop <-chan struct
 		if err := m.attend(ctx, conn); err != nil {
 			return err
 		}
-		waiting, err := m.tap.waiting()
+		waiting, err := m.tap.Waiting()
 		switch now := time.Now(); {
 		case err != nil:
 			return err
@@ -191,7 +195,7 @@ func (m *Mailer) lead(ctx context.Context, conn *broker.Conn, stop <-chan struct
 func (m *Mailer) report(ctx context.Context, conn *broker.Conn) error {
 	d := newDigest(m.vhost, m.bodies)
 	var failure error
-	_, err := move.Drain(ctx, conn, nil, move.Job{Queue: m.tap.name, Visit: d.visit, Commit: func() error {
+	_, err := move.Drain(ctx, conn, nil, move.Job{Queue: m.tap.Queue(), Visit: d.visit, Commit: func() error {
 		if d.total > 0 {
 			failure = m.post.send(ctx, d.subject(), d.text())
 		}

@@ -60,7 +60,7 @@ type Client struct {
 // NewClient checks the configuration without touching the network.
 func NewClient(config Config) (*Client, error) {
 	config.Name = cmp.Or(config.Name, broker.DefaultName("control client"))
-	dialer, err := broker.NewDialer(config.options())
+	dialer, err := broker.NewDialer(broker.Options(config))
 	if err != nil {
 		return nil, err
 	}

@@ -9,10 +9,8 @@ import (
 	"maps"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/topology"
+	amqp "github.com/rabbitmq/amqp091-go"
 )
 
 const (
@@ -30,12 +28,8 @@ type Config struct {
 	TLS *tls.Config
 	// Name is shown in the broker's connection list. The default names the program and host.
 	Name string
-	// Logger reports lost connections and bad commands. The default is slog.Default.
+	// Logger reports lost connections, bad commands and dropped events. The default is slog.Default.
 	Logger *slog.Logger
-}
-
-func (c Config) options() broker.Options {
-	return broker.Options{URL: c.URL, VHost: c.VHost, TLS: c.TLS, Name: c.Name, Logger: c.Logger}
 }
 
 // declareExchanges declares them transient, as Celery does: the broker refuses any other way.

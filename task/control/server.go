@@ -86,7 +86,7 @@ func NewServer(config Config, name string, worker Worker) (*Server, error) {
 	if name == "" || worker == nil {
 		return nil, errors.New("a control server needs a worker and its name")
 	}
-	t, err := tether.New("remote control", config.options())
+	t, err := tether.New("remote control", broker.Options(config))
 	if err != nil {
 		return nil, err
 	}
@@ -116,8 +116,8 @@ func (s *Server) serve(ctx context.Context, session *tether.Session) error {
 	}
 	s.node = session.Conn.Endpoint
 	session.Up()
-	return tether.Drain(ctx, deliveries, func(body []byte) error {
-		key, reply, ok := s.answer(ctx, body)
+	return tether.Drain(ctx, deliveries, func(d *amqp.Delivery) error {
+		key, reply, ok := s.answer(ctx, d.Body)
 		if !ok {
 			return nil
 		}

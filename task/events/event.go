@@ -7,35 +7,18 @@
 package events
 
 import (
-	"crypto/tls"
-	"log/slog"
 	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
-	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/task/control"
 )
 
 const exchange = "celeryev"
 
-// Config says where the broker is. Only URL is required.
-type Config struct {
-	// URL is an amqp:// or amqps:// URL, or several of one cluster with commas between them.
-	URL string
-	// VHost is the topology's vhost, if it has one. The URL must name that one or none.
-	VHost string
-	// TLS is used for amqps:// URLs.
-	TLS *tls.Config
-	// Name is shown in the broker's connection list. The default names the program and host.
-	Name string
-	// Logger reports lost connections and dropped events. The default is slog.Default.
-	Logger *slog.Logger
-}
-
-func (c Config) options() broker.Options {
-	return broker.Options{URL: c.URL, VHost: c.VHost, TLS: c.TLS, Name: c.Name, Logger: c.Logger}
-}
+// Config says where the broker is, as for remote control. Only URL is required.
+type Config = control.Config
 
 func declareExchange(channel *amqp.Channel) error {
 	return channel.ExchangeDeclare(exchange, amqp.ExchangeTopic, true, false, false, false, nil)

@@ -7,8 +7,10 @@ import (
 	"log/slog"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"golang.org/x/time/rate"
 
+	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/task/internal/tether"
 )
 
@@ -26,7 +28,7 @@ type Receiver struct {
 
 // NewReceiver checks the configuration. It does not connect; Run does.
 func NewReceiver(config Config) (*Receiver, error) {
-	t, err := tether.New("event receiver", config.options())
+	t, err := tether.New("event receiver", broker.Options(config))
 	if err != nil {
 		return nil, err
 	}
@@ -54,8 +56,8 @@ func (r *Receiver) Run(ctx context.Context, handle func([]Event)) {
 			return err
 		}
 		s.Up()
-		return tether.Drain(ctx, deliveries, func(body []byte) error {
-			events, err := d.decode(body)
+		return tether.Drain(ctx, deliveries, func(message *amqp.Delivery) error {
+			events, err := d.decode(message.Body)
 			if err != nil {
 				complain.Do(func() { r.log.Warn("skipping an event that is not JSON", "error", err) })
 			}

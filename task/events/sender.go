@@ -53,7 +53,7 @@ func NewSender(config Config, hostname string, load Load) (*Sender, error) {
 	if hostname == "" || len(hostname) > maxText {
 		return nil, fmt.Errorf("an event sender needs a name of 1 to %d bytes", maxText)
 	}
-	t, err := tether.New("event sender", config.options())
+	t, err := tether.New("event sender", broker.Options(config))
 	if err != nil {
 		return nil, err
 	}

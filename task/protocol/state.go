@@ -22,6 +22,8 @@ const (
 	Success State = "SUCCESS"
 	Failure State = "FAILURE"
 	Revoked State = "REVOKED"
+	// Ignored tells a Go client that the task has ended and its worker gives no result.
+	Ignored State = "IGNORED"
 )
 
 // Done reports whether the state is final.

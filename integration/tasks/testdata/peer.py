@@ -15,7 +15,7 @@ import traceback
 import uuid
 
 from celery import Celery, chain, chord, group
-from celery.exceptions import ChordError
+from celery.exceptions import ChordError, TaskRevokedError
 
 app = Celery("peer", broker=os.environ["BROKER"], backend=os.environ["BACKEND"])
 app.config_from_object("celeryconfig")
@@ -85,6 +85,10 @@ def raises(kind, result):
     except kind as error:
         return error
     raise AssertionError(f"no {kind}")
+
+
+def expire():
+    raises(TaskRevokedError, go("add", 1, 1).apply_async(expires=0.2))
 
 
 def check_call():

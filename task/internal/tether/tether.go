@@ -1,5 +1,5 @@
-// Package tether keeps one channel to the broker open, for traffic that may be
-// lost and must never hold up a task: events and remote control.
+// Package tether keeps one channel to the broker open, for traffic that must
+// never hold up a task: events, remote control and copies of dead letters.
 package tether
 
 import (
@@ -160,7 +160,7 @@ func (in Inbox) Open(channel *amqp.Channel) (<-chan amqp.Delivery, error) {
 
 // Drain passes each delivery to handle and acks it, until ctx or the
 // subscription ends or handle fails.
-func Drain(ctx context.Context, deliveries <-chan amqp.Delivery, handle func(body []byte) error) error {
+func Drain(ctx context.Context, deliveries <-chan amqp.Delivery, handle func(*amqp.Delivery) error) error {
 	for {
 		select {
 		case <-ctx.Done():
@@ -169,7 +169,7 @@ func Drain(ctx context.Context, deliveries <-chan amqp.Delivery, handle func(bod
 			if !ok {
 				return nil
 			}
-			if err := handle(d.Body); err != nil {
+			if err := handle(&d); err != nil {
 				return err
 			}
 			if err := d.Ack(false); err != nil {

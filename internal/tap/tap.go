@@ -1,9 +1,12 @@
-package failmail
+// Package tap shows a program what reaches dead queues, without touching what waits there.
+package tap
 
 import (
 	"crypto/sha256"
 	"fmt"
 	"math"
+	"slices"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -14,54 +17,68 @@ import (
 )
 
 const (
-	// The queue of notices drops its oldest beyond these, and never refuses one:
-	// that would hold up the parking itself.
-	maxNotices     = 100_000
+	// MaxNotices and maxNoticeBytes bound the queue of notices. Beyond them it drops
+	// its oldest, and never refuses one: that would hold up the parking itself.
+	MaxNotices     = 100_000
 	maxNoticeBytes = 256 << 20
-	// unusedFor is how long it outlives the last mailer.
+	// unusedFor is how long it outlives its last reader.
 	unusedFor = 7 * 24 * time.Hour
 
 	renewAfter   = time.Minute
 	renewMissing = 5 * time.Second
 )
 
-// tap has the broker copy what reaches a dead queue into a queue of notices.
+// A Tap has the broker copy what reaches a dead queue into a queue of notices.
 //
 // Binding that queue to the dead queue's inlet would do, but for one thing: if
 // the dead queue were deleted, parking would seem to succeed and the message
 // would be lost. So the copies pass an auto-delete exchange whose only binding
 // leads to the dead queue and matches nothing. They leave by its alternate
 // exchange, and the broker deletes it together with the dead queue.
-type tap struct {
+//
+// Use a Tap from one goroutine.
+type Tap struct {
 	conn *broker.Conn
 	name string // of the queue of notices, and of the exchange before it
 
-	channel  *amqp.Channel
-	topology *topology.Topology
-	renewAt  time.Time
+	channel       *amqp.Channel
+	dead, missing []string
+	renewAt       time.Time
 }
 
-// fresh reports whether install has nothing to do yet.
-func (t *tap) fresh(topo *topology.Topology) bool {
-	return t.topology == topo && time.Now().Before(t.renewAt)
+// New returns the tap with this name. All who use the name share its notices.
+func New(conn *broker.Conn, name string) *Tap {
+	return &Tap{conn: conn, name: shorten(name)}
 }
 
-// install taps every dead queue of the topology, and returns those that do not exist.
-func (t *tap) install(topo *topology.Topology) (missing []string, err error) {
+// shorten keeps the start of a name that is too long, which permissions go by.
+func shorten(name string) string {
+	if len(name) <= wire.MaxName {
+		return name
+	}
+	return fmt.Sprintf("%s.%x", strings.ToValidUTF8(name[:100], ""), sha256.Sum256([]byte(name)))
+}
+
+// Queue returns the name of the queue of notices.
+func (t *Tap) Queue() string { return t.name }
+
+// Renew taps the dead queues, and returns those that do not exist. Call it
+// often: it asks the broker only if they are others or some time has passed.
+func (t *Tap) Renew(dead ...string) (missing []string, err error) {
+	if slices.Equal(dead, t.dead) && time.Now().Before(t.renewAt) {
+		return t.missing, nil
+	}
 	if err := t.declareNotices(); err != nil {
 		return nil, err
 	}
-	for _, q := range topo.Objects().Queues {
-		if q.Role != topology.RoleDead {
-			continue
-		}
-		if err := t.attach(q.Name); broker.HasCode(err, amqp.NotFound) {
-			missing = append(missing, q.Name)
+	for _, name := range dead {
+		if err := t.attach(name); broker.HasCode(err, amqp.NotFound) {
+			missing = append(missing, name)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	t.topology, t.renewAt = topo, time.Now().Add(renewAfter)
+	t.dead, t.missing, t.renewAt = dead, missing, time.Now().Add(renewAfter)
 	if missing != nil {
 		t.renewAt = time.Now().Add(renewMissing)
 	}
@@ -69,20 +86,20 @@ func (t *tap) install(topo *topology.Topology) (missing []string, err error) {
 }
 
 // reopen replaces the channel if a refusal has closed it.
-func (t *tap) reopen() (err error) {
+func (t *Tap) reopen() (err error) {
 	if t.channel == nil || t.channel.IsClosed() {
 		t.channel, err = t.conn.Channel()
 	}
 	return err
 }
 
-func (t *tap) declareNotices() error {
+func (t *Tap) declareNotices() error {
 	if err := t.reopen(); err != nil {
 		return err
 	}
 	if _, err := t.channel.QueueDeclare(t.name, true, false, false, false, amqp.Table{
 		"x-queue-type": "quorum", "x-delivery-limit": int64(math.MaxInt32), "x-expires": unusedFor.Milliseconds(),
-		"x-max-length": int64(maxNotices), "x-max-length-bytes": int64(maxNoticeBytes), "x-overflow": "drop-head",
+		"x-max-length": int64(MaxNotices), "x-max-length-bytes": int64(maxNoticeBytes), "x-overflow": "drop-head",
 	}); err != nil {
 		return err
 	}
@@ -92,14 +109,11 @@ func (t *tap) declareNotices() error {
 	return t.channel.QueueBind(t.name, "", t.name, false, nil)
 }
 
-func (t *tap) attach(dead string) error {
+func (t *Tap) attach(dead string) error {
 	if err := t.reopen(); err != nil {
 		return err
 	}
-	branch, inlet := t.name+"."+dead, topology.Inlet(dead)
-	if len(branch) > wire.MaxName {
-		branch = fmt.Sprintf("%s.%x", t.name, sha256.Sum256([]byte(dead)))
-	}
+	branch, inlet := shorten(t.name+"."+dead), topology.Inlet(dead)
 	// The tap must never be the inlet's only way out, as it would be in the middle of an apply.
 	if err := t.channel.QueueBind(dead, "", inlet, false, nil); err != nil {
 		return err
@@ -113,7 +127,8 @@ func (t *tap) attach(dead string) error {
 	return t.channel.ExchangeBind(branch, "", inlet, false, nil)
 }
 
-func (t *tap) waiting() (int, error) {
+// Waiting counts the notices. Call Renew first.
+func (t *Tap) Waiting() (int, error) {
 	queue, err := t.channel.QueueDeclarePassive(t.name, true, false, false, false, nil)
 	return queue.Messages, err
 }

@@ -1,0 +1,157 @@
+package tasks_test
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/amqproute/amqproute/internal/testbed"
+	"github.com/amqproute/amqproute/task"
+	"github.com/amqproute/amqproute/task/protocol"
+	"github.com/amqproute/amqproute/task/result"
+)
+
+func queueWith(keys string) string { return strings.Replace(oneQueue, "concurrency: 4", keys, 1) }
+
+// tapOnce leaves the queue as it is between two deploys: known to workers, and without one.
+func (s *scene) tapOnce() { require.NoError(s, s.run(s.newWorker(task.WorkerConfig{}))()) }
+
+func TestATaskThatOutlivesItsQueuesTTLIsRevoked(t *testing.T) {
+	eachBackend(t, queueWith("ttl: 200ms"), func(s *scene) {
+		s.tapOnce()
+		res := start[int](s, task.Chain(add.With(pair{1, 1}), plus(1)))
+		s.parked(1)
+		failed := make(chan string, 2)
+		s.run(s.newWorker(task.WorkerConfig{OnFailure: func(_ context.Context, r *protocol.Request, _ error) { failed <- r.Task }}))
+		_, err := res.Get(s.ctx)
+		require.ErrorIs(s, err, task.ErrRevoked)
+		require.Equal(s, "go.add", receive(s, failed))
+		require.Equal(s, "expired", s.parked(1)[0].Reason, "it is still there to replay")
+		s.shell().Run("plan", "--exit-code").OK()
+	})
+}
+
+func TestATaskPastItsDeliveryLimitFails(t *testing.T) {
+	s := withRedis(t, queueWith("delivery_limit: 2"))
+	s.tapOnce()
+	res := start[int](s, task.Chord([]task.Step{add.With(pair{1, 1}, task.ID("member"))}, sum.Piped()))
+	for returned := 0; returned < 3; {
+		channel := s.channel()
+		_, ok, err := channel.Get("go", false)
+		require.NoError(t, err)
+		require.NoError(t, channel.Close())
+		if ok {
+			returned++
+		}
+	}
+	s.parked(1)
+	s.work(nil)
+	_, err := res.Get(s.ctx)
+	require.ErrorIs(t, err, task.ErrChord)
+	_, err = add.Result(s.client, "member").Get(s.ctx)
+	require.ErrorIs(t, err, task.ErrWorkerLost)
+}
+
+func TestAPythonCallerLearnsThatItsTaskExpired(t *testing.T) {
+	eachBackend(t, oneQueue, func(s *scene) {
+		s.tapOnce()
+		sh := s.shell()
+		sh.Write("celeryconfig.py", sh.Run("export", "--format", "celery").OK().Stdout)
+		cmd := s.pythonCommand(sh, "-c", "import peer; peer.expire()")
+		require.NoError(s, cmd.Start())
+		s.parked(1)
+		s.work(nil)
+		require.NoError(s, cmd.Wait())
+	})
+}
+
+func TestGetGivesUpOnAnExpiredTaskThatNoWorkerHas(t *testing.T) {
+	eachBackend(t, oneQueue, func(s *scene) {
+		require.ErrorIs(s, s.failure(add.With(pair{}, task.Expires(time.Millisecond))), task.ErrRevoked)
+	})
+}
+
+func TestGetWaitsForATaskThatRunsPastItsExpiry(t *testing.T) {
+	t.Parallel()
+	for name, deaf := range map[string]bool{"a worker that says so": false, "a worker that cannot be asked": true} {
+		t.Run(name, func(t *testing.T) {
+			s := byReply(t, strings.Replace(oneQueue, "queues:\n", "queues:\n  idle: {}\n", 1))
+			w, running, release := s.newWorker(task.WorkerConfig{NoRemoteControl: deaf}), make(chan struct{}), make(chan struct{})
+			job.Handle(w, func(context.Context, int) (int, error) { close(running); <-release; return 7, nil })
+			s.run(w)
+			expiry := task.ExpiresAt(time.Now().Add(3 * time.Second))
+			res, outcome := start[int](s, job.With(0, expiry)), make(chan error, 1)
+			go func() { _, err := res.Get(s.ctx); outcome <- err }()
+			receive(s, running)
+			for range 2 { // each takes as long as giving up on the first would
+				require.ErrorIs(t, s.failure(job.With(0, expiry, task.Queue("idle"))), task.ErrRevoked)
+			}
+			close(release)
+			require.NoError(t, receive(s, outcome))
+		})
+	}
+}
+
+func TestAClientWithRedisGetsResultsFromWorkersWithout(t *testing.T) {
+	s := withRedis(t, strings.ReplaceAll(shared, "%s", "quorum"))
+	s.config.Results = task.ResultsByReply
+	s.work(nil)
+	plain := *s
+	plain.redis = nil
+	sh := plain.shell()
+	sh.Write("celeryconfig.py", sh.Run("export", "--format", "celery").OK().Stdout)
+	s.python(sh, plain.pythonCommand(sh, "-m", "celery", "-A", "peer", "worker", "-Q", "py", "--pool", "solo", "--without-mingle", "--without-gossip"))
+
+	res := start[int](s, task.Chain(add.With(pair{1, 1}), pyPlus(1)))
+	require.Equal(t, 3, get(s, res))
+	require.Equal(t, 3, get(s, add.Result(s.client, res.ID)), "the client has stored it")
+	require.Equal(t, "x", s.failure(fail.With("x")).Message)
+	require.ErrorContains(t, s.failure(task.Chord([]task.Step{value(1)}, sum.Piped())), "a worker without Redis")
+}
+
+func TestACallerIsToldThatAWorkerGivesNoResult(t *testing.T) {
+	eachBackend(t, oneQueue, func(s *scene) {
+		wantNone := func(step task.Step) {
+			res := start[int](s, step)
+			_, err := res.Get(s.ctx)
+			require.ErrorIs(s, err, task.ErrNoResult)
+			_, err = res.State(s.ctx)
+			require.ErrorIs(s, err, task.ErrNoResult)
+		}
+		w := s.newWorker(task.WorkerConfig{})
+		task.Define[int, int](job.Name(), task.IgnoreResult()).Handle(w, func(_ context.Context, n int) (int, error) { return n, nil })
+		stop := s.run(w)
+		wantNone(job.With(1))
+		require.Equal(s, 3, call[int](s, task.Chain(job.With(1), plus(2))), "nobody needs the result of a step on the way")
+		require.NoError(s, stop())
+
+		s.config.Results = task.ResultsDisabled
+		s.work(nil)
+		wantNone(add.With(pair{1, 1}))
+		wantNone(fail.With("x"))
+	})
+}
+
+func TestARedisOutageWritesNothingToStderr(t *testing.T) {
+	const envRedis = "TASKS_TEST_STOPPED_REDIS"
+	if url := os.Getenv(envRedis); url != "" {
+		store, err := result.New(result.Config{URL: url})
+		require.NoError(t, err)
+		require.ErrorIs(t, store.Ping(t.Context()), result.ErrUnavailable)
+		require.NoError(t, store.Close())
+		return
+	}
+	t.Parallel()
+	redis := testbed.NewRedis(t)
+	redis.Kill()
+	var stderr strings.Builder
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), envRedis+"="+redis.URL), t.Output(), &stderr
+	require.NoError(t, cmd.Run())
+	require.Empty(t, stderr.String())
+}
