@@ -9,8 +9,6 @@ import (
 	"log/slog"
 	"os"
 
-	redislog "github.com/redis/go-redis/v9/logging"
-
 	"github.com/amqproute/amqproute/service"
 	"github.com/amqproute/amqproute/task"
 )
@@ -23,7 +21,6 @@ var expireSessions = task.Define[expiry, struct{}]("sessions.expire", task.Ignor
 
 func main() {
 	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stderr, nil)))
-	redislog.Disable() // it repeats the errors that it returns, and not as JSON
 	if err := run(service.UntilSignal()); err != nil {
 		slog.Error("the worker failed", "error", err)
 		os.Exit(1)

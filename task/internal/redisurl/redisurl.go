@@ -17,5 +17,6 @@ func NewClient(url string) (*redis.Client, error) {
 		return nil, fmt.Errorf("%s is not a Redis URL such as redis://:password@host:6379/0", broker.Redact(url))
 	}
 	options.MaxRetries, options.DialerRetries, options.ContextTimeoutEnabled = 1, 1, true
+	markDials(options)
 	return redis.NewClient(options), nil
 }
