@@ -2,6 +2,7 @@ package monitor_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -166,14 +167,33 @@ func (b *tab) fill(selector, text string) {
 // fits a phone without scrolling sideways.
 func (b *tab) wantSound() {
 	b.Helper()
-	where := evaluate[string](b, "location.href")
-	if evaluate[bool](b, "'injected' in window || document.scripts.length !== 1") {
-		b.Errorf("%s took text for markup", where)
+	var page struct {
+		Ready, Injected bool
+		URL, Widest     string
+		Width           int
 	}
 	b.do(chromedp.EmulateViewport(360, 700))
-	b.until("innerWidth === 360")
-	if width := evaluate[int](b, "document.documentElement.scrollWidth"); width > 360 {
-		b.Errorf("%s is %dpx wide on a screen of 360px", where, width)
+	testbed.Eventually(b.T, "the page is laid out for a phone", func() bool {
+		text, err := chromedp.Run(b.ctx, chromedp.Evaluate[string](measurePage))
+		return err == nil && json.Unmarshal([]byte(text), &page) == nil && page.Ready
+	})
+	if page.Injected {
+		b.Errorf("%s took text for markup", page.URL)
+	}
+	if page.Width > 360 {
+		b.Errorf("%s is %dpx wide on a screen of 360px; furthest out is %s", page.URL, page.Width, page.Widest)
 	}
 	b.do(chromedp.EmulateViewport(1280, 900))
+	b.until("innerWidth === 1280")
 }
+
+// measurePage takes everything in one turn of the page's event loop. Between two
+// turns, a navigation could bring a document whose styles have not loaded yet.
+const measurePage = `JSON.stringify({
+	ready: document.readyState === "complete" && innerWidth === 360 && matchMedia("(width: 360px)").matches,
+	injected: "injected" in window || document.scripts.length !== 1,
+	url: location.href,
+	width: document.documentElement.scrollWidth,
+	widest: [...document.querySelectorAll("body *")]
+		.sort((a, b) => b.getBoundingClientRect().right - a.getBoundingClientRect().right)[0]?.outerHTML.slice(0, 200),
+})`
