@@ -14,14 +14,22 @@ import (
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
-var migrate = reconcile.ApplyOptions{Migrate: true}
+var (
+	migrate       = reconcile.ApplyOptions{Migrate: true}
+	migratePaused = reconcile.ApplyOptions{Migrate: true, PublishersPaused: true}
+)
+
+// behindProxy returns the site as it is reached through a new proxy.
+func (s *site) behindProxy() (*site, *faultproxy.Proxy) {
+	proxy := faultproxy.New(s.t, s.URL)
+	return &site{t: s.t, VHost: &brokertest.VHost{Name: s.Name, URL: proxy.URL(), ManagementURL: s.ManagementURL}}, proxy
+}
 
 // killAt migrates until a step is reported. It then cuts the run's connections
 // without a goodbye, so that the broker sees what it would of a killed process.
 func (s *site) killAt(text string, step reconcile.Step, observe func(reconcile.Step)) {
 	s.t.Helper()
-	proxy := faultproxy.New(s.t, s.URL)
-	doomed := &site{t: s.t, VHost: &brokertest.VHost{Name: s.Name, URL: proxy.URL(), ManagementURL: s.ManagementURL}}
+	doomed, proxy := s.behindProxy()
 	ctx, kill := context.WithCancel(s.t.Context())
 	defer kill()
 	_, err := doomed.reconciler(text).Apply(ctx, reconcile.ApplyOptions{Migrate: true, Progress: func(_ reconcile.Change, now reconcile.Step) {
@@ -44,13 +52,13 @@ func TestMigrationUnderLoadKilledAtEachStep(t *testing.T) {
 		name, before, after string
 		step                reconcile.Step
 	}
-	scenarios := []scenario{{"quorum to quorum", quorum, expiring, reconcile.StepEmptying}}
+	var scenarios []scenario
 	for _, step := range []reconcile.Step{
 		reconcile.StepPrepared, reconcile.StepHoldingBound, reconcile.StepDiverted, reconcile.StepEmptying,
 		reconcile.StepEmptied, reconcile.StepDeleted, reconcile.StepDeclared, reconcile.StepQueueBound,
 		reconcile.StepRestored, reconcile.StepReturning, reconcile.StepReturned,
 	} {
-		scenarios = append(scenarios, scenario{"classic to quorum", classic, quorum, step})
+		scenarios = append(scenarios, scenario{"classic to quorum", classic, quorum, step}, scenario{"quorum to quorum", quorum, expiring, step})
 	}
 	for _, sc := range scenarios {
 		t.Run(sc.name+" "+string(sc.step), func(t *testing.T) {

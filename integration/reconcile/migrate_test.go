@@ -89,7 +89,7 @@ queues:
 
 	after := fmt.Sprintf(text, "ttl: 7d")
 	require.Equal(t, 2, *s.plan(after).Changes[0].Messages)
-	s.applyWith(after, migrate)
+	s.applyWith(after, migratePaused)
 	deliveries := s.consume("parked")
 	dead, got := <-deliveries, <-deliveries
 	require.Equal(t, "rejected", wire.Inspect(&dead, "q").Reason)
@@ -132,44 +132,6 @@ func TestMigrationAddsAndPrunesBindingsInTheSameRun(t *testing.T) {
 		reconcile.ApplyOptions{Migrate: true, PruneBindings: true})
 	require.Subset(t, s.names(), []string{"amq.topic -> q new", "q.in -> q", "queue q.dead"})
 	s.awaitReady("q", 3)
-}
-
-func TestMigrationStopsForTheDefaultExchange(t *testing.T) {
-	t.Parallel()
-	for name, tc := range map[string]struct {
-		settings string
-		consumer bool
-	}{
-		"backlog grows":          {"type: classic", false},
-		"consumer keeps up":      {"type: quorum", true},
-		"single active consumer": {"type: classic, single_active_consumer: true", true},
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := newSite(t)
-			before := queueWith(tc.settings)
-			s.apply(before)
-			var deliveries <-chan amqp.Delivery
-			if tc.consumer {
-				deliveries = s.consume("q")
-			}
-			stop := s.keepPublishing("", "q")
-			s.requireUndone(before, queueWith(tc.settings+", ttl: 1h"), migrate, "still arriving through the default exchange")
-			confirmed := stop()
-			if !tc.consumer {
-				deliveries = s.consume("q")
-			}
-			testbed.Eventually(t, "every message has come", func() bool {
-				for ; confirmed > 0; confirmed-- {
-					select {
-					case <-deliveries:
-					case <-time.After(time.Second):
-						return false
-					}
-				}
-				return true
-			})
-		})
-	}
 }
 
 func TestSingleActiveConsumerFinishesTheBacklog(t *testing.T) {

@@ -18,11 +18,19 @@ func TestAlarmsAndRestarts(t *testing.T) {
 	node := rabbitnode.New(t, rabbitnode.Options{})
 	s := &site{t: t, VHost: &brokertest.VHost{Name: "/", URL: node.URL(), ManagementURL: node.ManagementURL()}}
 	before, after := queueWith("type: classic"), queueWith("type: quorum")
+
+	t.Log("a quorum queue keeps its messages if the broker dies right after apply")
+	_, err := s.reconciler("queues: {newest: {dead_letter: none}}").Apply(t.Context(), reconcile.ApplyOptions{})
+	require.NoError(t, err)
+	s.publish("", "newest", 5)
+	require.NoError(t, node.Restart(t.Context()))
+	s.awaitReady("newest", 5)
+
 	s.apply(before)
 	s.publish("amq.topic", "a", 40)
 
 	t.Log("an alarm during a migration stops it")
-	_, err := s.reconciler(after).Apply(t.Context(), reconcile.ApplyOptions{Migrate: true, Progress: func(_ reconcile.Change, step reconcile.Step) {
+	_, err = s.reconciler(after).Apply(t.Context(), reconcile.ApplyOptions{Migrate: true, Progress: func(_ reconcile.Change, step reconcile.Step) {
 		if step == reconcile.StepDiverted {
 			assert.NoError(t, node.SetMemoryAlarm(t.Context(), true))
 		}

@@ -109,6 +109,17 @@ func (c *channel) deleteQueue(q *topology.QueueObject) error {
 	})
 }
 
+// tryQueue declares a queue anew, whatever a killed run left of it, and deletes it.
+func (c *channel) tryQueue(q *topology.QueueObject) error {
+	if err := c.deleteQueue(q); err != nil {
+		return err
+	}
+	if err := c.declareQueue(q); err != nil {
+		return err
+	}
+	return c.deleteQueue(q)
+}
+
 // inspect returns a queue's ready messages and consumers as of now.
 func (c *channel) inspect(name string) (queue amqp.Queue, err error) {
 	err = c.call(func(ch *amqp.Channel) error {

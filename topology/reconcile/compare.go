@@ -15,6 +15,7 @@ const (
 	argQueueType     = "x-queue-type"
 	argAlternate     = "alternate-exchange"
 	argTTL           = "x-message-ttl"
+	argExpires       = "x-expires"
 	argMaxLength     = "x-max-length"
 	argMaxBytes      = "x-max-length-bytes"
 	argOverflow      = "x-overflow"

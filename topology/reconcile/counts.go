@@ -46,7 +46,7 @@ func (r *Reconciler) count(ctx context.Context, queues []management.Totals) (map
 		counts[q.Name], unasked[q.Name] = countOf(q), true
 	}
 	// Asking counts as use, and would keep a queue with x-expires alive.
-	askable := filter(queues, func(q management.Totals) bool { return !q.Exclusive && q.Arguments["x-expires"] == nil })
+	askable := filter(queues, func(q management.Totals) bool { return !q.Exclusive && q.Arguments[argExpires] == nil })
 	var mu sync.Mutex
 	err := r.ifPermitted(ctx, func(conn *broker.Conn) error {
 		return each(ctx, conn, askable, func(ch *channel, q management.Totals) error {

@@ -2,8 +2,10 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 
 	"github.com/amqproute/amqproute/internal/management"
+	"github.com/amqproute/amqproute/topology"
 )
 
 // additions returns the changes that can be made at once. A binding of an object
@@ -19,7 +21,7 @@ func additions(plan *Plan) []Change {
 }
 
 // stages order the work so that no message reaches a queue before the queue's
-// policy and its way to the dead queue are there.
+// policy and its way to the dead queue are there, and the queue is on disk.
 var stages = []func(Change) bool{
 	func(c Change) bool { return c.Kind == Policy },
 	func(c Change) bool { return c.Kind == Exchange || c.Kind == Queue },
@@ -30,9 +32,11 @@ var stages = []func(Change) bool{
 // create declares the changes' objects, each stage concurrently.
 func (r *run) create(ctx context.Context, changes []Change) error {
 	for _, inStage := range stages {
-		err := each(ctx, r.conn, filter(changes, inStage), func(ch *channel, c Change) error {
-			return r.finish(c, r.declare(ctx, ch, c))
-		})
+		stage := filter(changes, inStage)
+		err := each(ctx, r.conn, stage, func(ch *channel, c Change) error { return r.finish(c, r.declare(ctx, ch, c)) })
+		if err == nil && slices.ContainsFunc(stage, func(c Change) bool { return c.Kind == Queue && c.queue.Type == topology.Quorum }) {
+			err = r.flushIndex(ctx)
+		}
 		if err != nil {
 			return err
 		}

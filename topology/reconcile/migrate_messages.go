@@ -27,8 +27,6 @@ const (
 	headerExpiration = "amqproute-expiration"
 )
 
-var errStillArriving = errors.New("messages are still arriving through the default exchange, which cannot be diverted: pause those publishers")
-
 // tally counts messages and the bytes of their bodies.
 type tally struct{ messages, bytes int64 }
 
@@ -95,40 +93,62 @@ func (m *migration) held(ctx context.Context, queue string) (int, error) {
 }
 
 // empty moves the old queue's messages to the holding queue, and returns once
-// its consumers hold none either and no more are arriving.
-func (m *migration) empty(ctx context.Context, old *topology.QueueObject) error {
+// its consumers hold none either and no more are arriving. The vigil stays
+// subscribed on ch.
+func (m *migration) empty(ctx context.Context, ch *channel, old *topology.QueueObject) (*vigil, error) {
 	if !broker.Sleep(ctx, routingPause) {
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
 	now, err := m.ch.inspect(m.name)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	w := &vigil{migration: m, window: watchTime, least: math.MaxInt}
+	v := &vigil{migration: m, window: watchTime, least: math.MaxInt}
 	// A single active consumer gets every message, and so works the backlog off itself.
-	w.blind = old.Arguments[argSingleActive] == true && now.Consumers > 0
-	if old.Type != topology.Classic || w.blind {
-		w.window = countLag
+	v.blind = old.Arguments[argSingleActive] == true && now.Consumers > 0
+	if old.Type != topology.Classic || v.blind {
+		v.window = countLag
 	}
-	job := move.Job{Queue: m.name, Visit: func(d *amqp.Delivery) move.Step { return move.Step{To: m.toHolding(d)} }}
+	if !v.blind {
+		if err := m.moveBacklog(now.Messages); err != nil {
+			return nil, err
+		}
+	}
+	if v.sentry, err = postSentry(ch, m.name, !v.blind); err != nil {
+		return nil, err
+	}
+	return v, v.keep(ctx)
+}
+
+// moveBacklog moves the old queue's ready messages to the holding queue.
+func (m *migration) moveBacklog(ready int) error {
+	var refusal error
+	wary := !m.opts.PublishersPaused && !m.d.isGenerated(m.name)
+	job := move.Job{Queue: m.name, Visit: func(d *amqp.Delivery) move.Step {
+		if wary && wire.Recall(d, m.name).Exchange == "" {
+			refusal = errBacklogByName
+			return move.Step{Last: true}
+		}
+		return move.Step{To: m.toHolding(d)}
+	}}
 	// Messages that consumers put back during a pass push as many out of its reach.
-	for pass, step := 0, StepEmptying; pass < maxTries && now.Messages > 0 && !w.blind; pass, step = pass+1, "" {
-		if _, err := m.drain(job, step); err != nil {
+	for pass, step := 0, StepEmptying; pass < maxTries && ready > 0; pass, step = pass+1, "" {
+		if _, err := m.drain(job, step); err != nil || refusal != nil {
+			return cmp.Or(err, refusal)
+		}
+		now, err := m.ch.inspect(m.name)
+		if err != nil {
 			return err
 		}
-		if now, err = m.ch.inspect(m.name); err != nil {
-			return err
-		}
+		ready = now.Messages
 	}
-	if err := m.newRoom.check(m.taken.messages, m.taken.bytes); err != nil {
-		return err
-	}
-	return w.keep(ctx)
+	return m.newRoom.check(m.taken.messages, m.taken.bytes)
 }
 
 // A vigil watches a queue that has no bindings and no backlog left.
 type vigil struct {
 	*migration
+	*sentry
 	// window is how long nothing may have arrived before a count of zero is believed.
 	window time.Duration
 	// blind is set if arrivals show only in the broker's statistics.
@@ -139,36 +159,16 @@ type vigil struct {
 	published                        int64
 }
 
-// keep consumes ahead of every other consumer, so it sees whatever still
-// arrives, and moves that on together with what other consumers put back.
-func (v *vigil) keep(ctx context.Context) error {
-	ch, err := v.reader.Channel()
-	if err != nil {
-		return err
-	}
-	defer func() { _ = ch.Close() }()
-	priority := amqp.Table{"x-priority": int64(math.MaxInt32)}
-	if v.blind {
-		priority = nil
-	}
-	if err := ch.Qos(100, 0, false); err != nil {
-		return err
-	}
-	deliveries, err := ch.Consume(v.name, "", false, false, false, false, priority)
-	if err != nil {
-		return err
-	}
+// keep moves on whatever still arrives, together with what other consumers put back.
+func (v *vigil) keep(ctx context.Context) (err error) {
 	v.start = time.Now()
 	v.lastArrival, v.lastProgress = v.start, v.start
 	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for done := false; !done && err == nil; {
 		select {
-		case d, ok := <-deliveries:
-			if !ok {
-				return cmp.Or(ctx.Err(), errors.New("the queue or the connection is gone"))
-			}
-			err = v.receive(&d)
+		case d, ok := <-v.deliveries:
+			err = v.receive(&d, ok)
 		case <-ticker.C:
 			done, err = v.look(ctx)
 		case <-v.moving.Done():
@@ -178,7 +178,10 @@ func (v *vigil) keep(ctx context.Context) error {
 	return err
 }
 
-func (v *vigil) receive(d *amqp.Delivery) error {
+func (v *vigil) receive(d *amqp.Delivery, subscribed bool) error {
+	if !subscribed {
+		return cmp.Or(context.Cause(v.moving), errors.New("the queue or the connection is gone"))
+	}
 	if err := v.box.Publish(v.moving, *v.toHolding(d)); err != nil {
 		return cmp.Or(context.Cause(v.moving), err)
 	}

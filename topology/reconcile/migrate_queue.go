@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,13 +38,10 @@ const (
 	maxTries = 3
 	// overlap is how long both queues are bound, for a publish that is being routed.
 	overlap = 25 * time.Millisecond
-	// absence is how long a deleted quorum queue's name stays free. If it is taken
-	// at once, RabbitMQ 3.13 moves the consumers over without telling them, and
-	// they never get another message.
+	// absence is how long a deleted quorum queue's name stays free on RabbitMQ 3.
+	// If it is taken at once, the broker moves the consumers over without telling
+	// them, and they never get another message.
 	absence = time.Second
-	// infancy is how long a new quorum queue is given before it gets messages. A
-	// node that is killed in the queue's first second brings it back empty.
-	infancy = 1500 * time.Millisecond
 )
 
 // migration replaces one queue. It belongs to one goroutine.
@@ -67,6 +65,10 @@ type migration struct {
 	// What this run has moved out of the old queue, and into the restored one.
 	taken, returned tally
 	largest         int64
+	// strandsConsumers is set if the name must stay free for a while; see absence.
+	strandsConsumers bool
+	// lost reports the messages that a sentry took and could not pass on.
+	lost error
 }
 
 // migrateQueues runs the migrations side by side. One that fails does not stop the others.
@@ -115,7 +117,8 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 		}
 		group.Go(func() error {
 			defer m.ch.close()
-			failures[i] = r.finish(c, m.replace(ctx))
+			err := m.replace(ctx)
+			failures[i] = r.finish(c, errors.Join(m.lost, err))
 			return nil
 		})
 	}
@@ -159,12 +162,12 @@ func (m *migration) replace(ctx context.Context) error {
 				return m.undo(ctx, err)
 			}
 			m.step(StepDeleted)
-			if old.Type == topology.Quorum && !broker.Sleep(ctx, absence) {
+			if m.strandsConsumers && !broker.Sleep(ctx, absence) {
 				return m.unfinished(ctx.Err())
 			}
 		}
 		// A refusal means that another program has just declared the old queue again.
-		if err := m.declareLasting(ctx, m.change.queue); err != nil && (try > maxTries || !broker.HasCode(err, amqp.PreconditionFailed)) {
+		if err := m.ch.declareLasting(ctx, m.change.queue); err != nil && (try > maxTries || !broker.HasCode(err, amqp.PreconditionFailed)) {
 			return m.unfinished(err)
 		}
 		m.step(StepDeclared)
@@ -209,7 +212,7 @@ func (m *migration) lookUp(ctx context.Context, name string) (*topology.QueueObj
 func (m *migration) scaffold(ctx context.Context) error {
 	found, err := m.lookUp(ctx, m.holding.Name)
 	if err == nil && found == nil {
-		err = m.declareLasting(ctx, m.holding)
+		err = m.ch.declareLasting(ctx, m.holding)
 	}
 	if err != nil {
 		return fmt.Errorf("declare its holding queue: %w", err)
@@ -218,17 +221,6 @@ func (m *migration) scaffold(ctx context.Context) error {
 		return m.unfinished(err)
 	}
 	m.step(StepPrepared)
-	return nil
-}
-
-// declareLasting declares a queue, and returns once it would survive a crash.
-func (m *migration) declareLasting(ctx context.Context, q *topology.QueueObject) error {
-	if err := m.ch.declareQueue(q); err != nil {
-		return err
-	}
-	if q.Type == topology.Quorum && !broker.Sleep(ctx, infancy) {
-		return ctx.Err()
-	}
 	return nil
 }
 
@@ -242,52 +234,69 @@ func (m *migration) addFanout(name, queue string) error {
 
 // vacate empties the old queue and deletes it.
 func (m *migration) vacate(ctx context.Context, old *topology.QueueObject) error {
-	if err := m.tryNewSettings(); err != nil {
+	probe := *m.change.queue
+	probe.Name = scaffoldName(trial, m.name)
+	if err := m.ch.tryQueue(&probe); err != nil {
 		return fmt.Errorf("the broker refuses a trial of the new queue: %w", err)
 	}
 	for range maxTries {
-		if _, err := m.carry(ctx, m.name, m.holding.Name, StepHoldingBound); err != nil {
-			return err
-		}
-		m.step(StepDiverted)
-		if err := m.empty(ctx, old); err != nil {
-			return err
-		}
-		m.step(StepEmptied)
-		if err := m.checkLastMinute(ctx); err != nil {
-			return err
-		}
-		if rebound, err := m.carry(ctx, m.name, m.holding.Name, ""); err != nil {
-			return err
-		} else if rebound {
-			continue
-		}
-		if now, err := m.ch.inspect(m.name); err != nil {
-			return err
-		} else if now.Messages > 0 {
-			continue
-		}
-		if err := m.ch.deleteQueue(old); !broker.HasCode(err, amqp.PreconditionFailed) {
+		if gone, err := m.vacateOnce(ctx, old); gone || err != nil {
 			return err
 		}
 	}
 	return errors.New("a program keeps binding it or publishing to it: stop that program first")
 }
 
-// tryNewSettings finds out before the old queue is gone whether the new one can be made.
-func (m *migration) tryNewSettings() error {
-	probe := *m.change.queue
-	probe.Name = scaffoldName(trial, m.name)
-	if err := m.ch.deleteQueue(&probe); err != nil {
-		return err
+// vacateOnce leaves the queue if it has a binding or a message again at the end.
+func (m *migration) vacateOnce(ctx context.Context, old *topology.QueueObject) (gone bool, err error) {
+	if _, err := m.carry(ctx, m.name, m.holding.Name, StepHoldingBound); err != nil {
+		return false, err
 	}
-	if err := m.ch.declareQueue(&probe); err != nil {
-		return err
+	m.step(StepDiverted)
+	ch := &channel{conn: m.reader}
+	defer ch.close()
+	v, err := m.empty(ctx, ch, old)
+	if err != nil {
+		return false, err
 	}
-	return m.ch.deleteQueue(&probe)
+	m.step(StepEmptied)
+	if err := m.checkLastMinute(ctx); err != nil {
+		return false, err
+	}
+	if rebound, err := m.carry(ctx, m.name, m.holding.Name, ""); err != nil || rebound {
+		return false, err
+	}
+	now, err := ch.inspect(m.name)
+	if err != nil || now.Messages > 0 {
+		return false, err
+	}
+	select {
+	case d, ok := <-v.deliveries:
+		return false, v.receive(&d, ok)
+	default:
+	}
+	late, err := v.deleteQueue(old)
+	if broker.HasCode(err, amqp.PreconditionFailed) {
+		return false, nil
+	}
+	for i := range late {
+		if err := m.box.Publish(m.moving, *m.toHolding(&late[i])); err != nil {
+			m.lost = fmt.Errorf("%d messages came through the default exchange as it was deleted, and are lost: %w", len(late)-i, err)
+			break
+		}
+	}
+	version, _ := m.conn.Properties["version"].(string)
+	m.strandsConsumers = old.Type == topology.Quorum && now.Consumers > 1 && strings.HasPrefix(version, "3.")
+	return err == nil, err
 }
 
 func (m *migration) checkLastMinute(ctx context.Context) error {
+	if !m.opts.PublishersPaused {
+		signs, err := m.defaultTraffic(ctx, m.d, []string{m.name})
+		if err := cmp.Or(err, signs[m.name]); err != nil {
+			return err
+		}
+	}
 	counts, err := m.countNamed(ctx, m.feeders)
 	if err != nil {
 		return err

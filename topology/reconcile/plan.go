@@ -45,9 +45,10 @@ type Flag string
 
 // The flags. Each stands for the field of [ApplyOptions] with the same name.
 const (
-	FlagMigrate       Flag = "--migrate"
-	FlagPruneBindings Flag = "--prune-bindings"
-	FlagPrune         Flag = "--prune"
+	FlagMigrate          Flag = "--migrate"
+	FlagPruneBindings    Flag = "--prune-bindings"
+	FlagPrune            Flag = "--prune"
+	FlagPublishersPaused Flag = "--publishers-paused"
 )
 
 // Plan is the difference between a topology and a live vhost.
@@ -85,7 +86,7 @@ type Change struct {
 	Messages *int `json:"messages,omitempty"`
 	// Note says why an object is kept, or what a migration asks of its users.
 	Note string `json:"note,omitempty"`
-	// Refusal says why the change cannot be made, whatever the flags.
+	// Refusal says why the change cannot be made as things stand, and what to do.
 	Refusal string `json:"refusal,omitempty"`
 
 	// The wanted object according to Kind, or the live one if none is wanted.
@@ -123,10 +124,10 @@ func (r *Reconciler) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	c := compare(r.topo, live)
-	if err := r.weighMigrations(ctx, c); err != nil {
+	if err := r.weighMigrations(ctx, c, false); err != nil {
 		return nil, err
 	}
-	if _, err := r.spareBusy(ctx, c); err != nil {
+	if _, err := r.spareBusy(ctx, c, false); err != nil {
 		return nil, err
 	}
 	return c.plan, nil

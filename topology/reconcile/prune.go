@@ -11,6 +11,7 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
+	"github.com/amqproute/amqproute/internal/outbox"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -66,7 +67,7 @@ func (r *run) retireQueues(ctx context.Context, d *comparison) ([]Change, error)
 	if err := r.awaitDraining(ctx, d.plan.removals(Queue)); err != nil {
 		return nil, err
 	}
-	busy, err := r.spareBusy(ctx, d)
+	busy, err := r.spareBusy(ctx, d, r.opts.PublishersPaused)
 	if err != nil || len(d.plan.removals(Queue)) == 0 {
 		return busy, err
 	}
@@ -89,13 +90,63 @@ func (r *run) retireQueues(ctx context.Context, d *comparison) ([]Change, error)
 		}
 	}
 	return busy, r.remove(ctx, d.plan.removals(Queue), func(ch *channel, c *Change) error {
-		if now, err := ch.inspect(c.Name); err == nil && now.Messages+now.Consumers > 0 {
-			return errors.New("it came into use after it was unbound, and was left in place")
-		} else if err != nil && !broker.HasCode(err, amqp.NotFound) {
+		err := r.deleteUnused(ctx, ch, c.queue)
+		if errors.Is(err, ErrInUse) {
+			err = errors.Join(err, r.bindCopies(ch, d, boundTo(unbound, []*Change{c}), nil))
+		}
+		return err
+	})
+}
+
+// deleteUnused deletes a queue, unless it comes into use at the last moment. A
+// classic queue sees to that itself. A quorum queue that turns out to have taken
+// a message is declared again, and given the message back.
+func (r *run) deleteUnused(ctx context.Context, ch *channel, q *topology.QueueObject) error {
+	inUse := fmt.Errorf("%w: it came into use at the last moment", ErrInUse)
+	switch now, err := ch.inspect(q.Name); {
+	case broker.HasCode(err, amqp.NotFound):
+		return nil
+	case err != nil:
+		return err
+	case now.Messages+now.Consumers > 0:
+		return inUse
+	case q.Type == topology.Classic:
+		if err := ch.deleteQueue(q); !broker.HasCode(err, amqp.PreconditionFailed) {
 			return err
 		}
-		return ch.deleteQueue(c.queue)
-	})
+		return inUse
+	}
+	s, err := postSentry(ch, q.Name, true)
+	if err != nil {
+		return err
+	}
+	late, err := s.deleteQueue(q)
+	if len(late) == 0 {
+		return err
+	}
+	if err := r.revive(ctx, ch, q, late); err != nil {
+		return fmt.Errorf("up to %d messages came through the default exchange as it was deleted, and are lost: %w", len(late), err)
+	}
+	return inUse
+}
+
+func (r *run) revive(ctx context.Context, ch *channel, q *topology.QueueObject, messages []amqp.Delivery) error {
+	if err := ch.declareLasting(ctx, q); err != nil {
+		return err
+	}
+	box, err := outbox.Open(ctx, r.dialer, outbox.Options{})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = box.Close(ctx) }() // nothing is outstanding
+	for i := range messages {
+		e := envelope("", &messages[i])
+		e.Key = q.Name
+		if err := box.Publish(ctx, *e); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // retirementRounds splits the vhost's bindings into those that publishers use,
@@ -142,7 +193,7 @@ func (r *run) isolate(ctx context.Context, ch *channel, d *comparison, bindings 
 	if err := r.checkAlarms(ctx); err != nil {
 		return nil, fmt.Errorf("no queue was removed: %w", err)
 	}
-	return r.spareBusy(ctx, d)
+	return r.spareBusy(ctx, d, r.opts.PublishersPaused)
 }
 
 // awaitDraining gives the retry and delay queues among those to be removed the

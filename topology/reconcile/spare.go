@@ -126,9 +126,14 @@ func (s *sparing) spareIfBound(exchange *Change) {
 
 // spareBusy counts the queues that are to be removed, and keeps each that is in
 // use, with what it needs. It returns those that will not empty by themselves.
-func (r *Reconciler) spareBusy(ctx context.Context, d *comparison) (busy []Change, err error) {
+// paused is [ApplyOptions.PublishersPaused].
+func (r *Reconciler) spareBusy(ctx context.Context, d *comparison, paused bool) (busy []Change, err error) {
 	queues := d.plan.removals(Queue)
 	counts, err := r.countNamed(ctx, names(queues))
+	var signs map[string]error
+	if err == nil && !paused {
+		signs, err = r.defaultTraffic(ctx, d, names(queues))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -145,6 +150,8 @@ func (r *Reconciler) spareBusy(ctx context.Context, d *comparison) (busy []Chang
 			continue
 		case n.total() > 0:
 			c.keep("it holds messages")
+		case signs[c.Name] != nil:
+			c.keep(signs[c.Name].Error())
 		default:
 			continue
 		}

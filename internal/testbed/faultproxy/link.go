@@ -20,11 +20,12 @@ func newLink(ctx context.Context, client, server net.Conn) *link {
 	return &link{client: client, server: server, ended: ctx.Done(), end: end}
 }
 
-// run forwards until the link ends, then closes both connections.
-func (l *link) run(requests, replies *gate) {
+// run forwards until the link ends, then closes both connections. inspect sees each
+// request first.
+func (l *link) run(requests, replies *gate, inspect func([]byte)) {
 	var pumps sync.WaitGroup
-	pumps.Go(func() { l.pump(l.server, l.client, requests) })
-	pumps.Go(func() { l.pump(l.client, l.server, replies) })
+	pumps.Go(func() { l.pump(l.server, l.client, requests, inspect) })
+	pumps.Go(func() { l.pump(l.client, l.server, replies, func([]byte) {}) })
 	<-l.ended
 	_ = l.client.Close()
 	_ = l.server.Close()
@@ -33,10 +34,11 @@ func (l *link) run(requests, replies *gate) {
 
 // pump copies one direction. The end of the stream waits at the gate like
 // data, since a stalled network hides that too.
-func (l *link) pump(dst, src net.Conn, g *gate) {
+func (l *link) pump(dst, src net.Conn, g *gate, inspect func([]byte)) {
 	buf := make([]byte, 64<<10)
 	for {
 		n, readErr := src.Read(buf)
+		inspect(buf[:n])
 		if !g.pass(l.ended) || l.orphaned.Load() {
 			return
 		}

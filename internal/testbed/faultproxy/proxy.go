@@ -3,12 +3,14 @@
 package faultproxy
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
@@ -23,6 +25,7 @@ type Proxy struct {
 	running  sync.WaitGroup
 
 	requests, replies gate
+	tripwire          atomic.Pointer[tripwire]
 
 	mu       sync.Mutex
 	links    map[*link]struct{}
@@ -85,6 +88,21 @@ func (p *Proxy) Stall() {
 // StallReplies holds only what the server sends, until Resume. The server
 // still acts on what the client sends.
 func (p *Proxy) StallReplies() { p.replies.shut() }
+
+// Before calls do, once, when a client next writes text in one piece. The server
+// gets that write only after do has returned.
+func (p *Proxy) Before(text string, do func()) { p.tripwire.Store(&tripwire{[]byte(text), do}) }
+
+type tripwire struct {
+	text []byte
+	do   func()
+}
+
+func (p *Proxy) inspect(request []byte) {
+	if w := p.tripwire.Load(); w != nil && bytes.Contains(request, w.text) && p.tripwire.CompareAndSwap(w, nil) {
+		w.do()
+	}
+}
 
 // Refuse resets each new connection until Resume. Open links are not affected.
 func (p *Proxy) Refuse() { p.setRefusing(true) }
@@ -154,7 +172,7 @@ func (p *Proxy) serve(ctx context.Context, client net.Conn) {
 	p.links[l] = struct{}{}
 	p.mu.Unlock()
 
-	l.run(&p.requests, &p.replies)
+	l.run(&p.requests, &p.replies, p.inspect)
 
 	p.mu.Lock()
 	delete(p.links, l)

@@ -1,0 +1,184 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology"
+)
+
+// The default exchange is bound to every queue, and cannot be unbound. So what
+// goes through it cannot be diverted from a queue that is to be deleted, and the
+// broker confirms a message that it was still routing to that queue. The defence
+// is in two parts: no queue is deleted while there is a sign of such traffic, and
+// a sentry takes whatever the queue accepts up to its last moment.
+
+const (
+	// sentryPrefetch is how many messages a sentry can take at once.
+	sentryPrefetch = 100
+	// cancelWait bounds the wait for the broker to cancel a deleted queue's sentry.
+	cancelWait = 5 * time.Second
+
+	pauseFirst = "pause those publishers, or make sure that there are none, and apply with " + string(FlagPublishersPaused)
+)
+
+var (
+	errStillArriving = errors.New("messages are still arriving through the default exchange, which cannot be diverted: pause those publishers")
+	errBacklogByName = errors.New("it holds a message that came through the default exchange, which cannot be diverted: " + pauseFirst)
+)
+
+// defaultTraffic returns, for each of the queues that may get messages through
+// the default exchange, an error that says what shows it. The broker counts for
+// each exchange and each queue, but not for the two together.
+func (r *Reconciler) defaultTraffic(ctx context.Context, d *comparison, queues []string) (map[string]error, error) {
+	queues = filter(queues, func(name string) bool { return !d.isGenerated(name) })
+	if len(queues) == 0 {
+		return nil, nil
+	}
+	signs := map[string]error{}
+	exchanges, err := r.api.ActiveExchanges(ctx, r.vhost)
+	if err != nil {
+		return nil, err
+	}
+	if exchanges[""] {
+		active, err := r.api.ActiveQueues(ctx, r.vhost)
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range queues {
+			if active[name] {
+				signs[name] = errors.New("it had messages within the hour, perhaps through the default exchange, which was in use too: " + pauseFirst)
+			}
+		}
+	}
+
+	ways := d.keylessBindings()
+	feeders := make([]string, len(ways))
+	for i, b := range ways {
+		feeders[i] = b.Destination
+	}
+	counts, err := r.countNamed(ctx, feeders)
+	for _, b := range filter(ways, func(b topology.BindingObject) bool { return counts[b.Destination].total() > 0 }) {
+		for _, name := range queues {
+			if name != b.Destination && d.admits(b, name) {
+				signs[name] = fmt.Errorf("queue %s holds messages that it may dead-letter here through the default exchange: "+
+					"let it drain, or make sure that none has the key %q and apply with %s", b.Destination, name, FlagPublishersPaused)
+			}
+		}
+	}
+	return signs, err
+}
+
+// isGenerated reports whether a live queue is a retry, delay or dead queue of
+// ours, to which nothing publishes by name.
+func (d *comparison) isGenerated(queue string) bool {
+	_, role := ownerOf(queue)
+	return strings.HasPrefix(queue, delayed+".") || role != topology.RoleDeclared && d.have.exchanges[topology.Inlet(queue)] != nil
+}
+
+// admits reports whether a message with the key may pass a binding.
+func (d *comparison) admits(b topology.BindingObject, key string) bool {
+	is := func(kind routing.Kind) bool {
+		e := d.have.exchanges[b.Source]
+		return e != nil && e.Type == kind || b.Source == "amq."+string(kind)
+	}
+	switch {
+	case is(routing.Direct):
+		return b.Key == key
+	case is(routing.Topic):
+		return routing.Overlap(b.Key, key)
+	}
+	return true
+}
+
+// keylessBindings lead to the queues that dead-letter through the default
+// exchange with no key of their own, so that each message's key names a queue.
+func (d *comparison) keylessBindings() []topology.BindingObject {
+	keyless := map[string]bool{}
+	for i := range d.live.Objects.Queues {
+		q := &d.live.Objects.Queues[i]
+		settings := d.policies.settings(q)
+		keyless[q.Name] = settings[argDeadExchange] == "" && settings[argDeadKey] == nil
+	}
+	return filter(d.live.Objects.Bindings, func(b topology.BindingObject) bool { return !b.ToExchange && keyless[b.Destination] })
+}
+
+// defaultFeeders names, for each queue, the others that are sure to dead-letter
+// to it through the default exchange. Nobody can pause those.
+func (d *comparison) defaultFeeders() map[string][]string {
+	feeders := map[string][]string{}
+	note := func(target, feeder string) {
+		if target != feeder && !slices.Contains(feeders[target], feeder) {
+			feeders[target] = append(feeders[target], feeder)
+		}
+	}
+	for i := range d.live.Objects.Queues {
+		q := &d.live.Objects.Queues[i]
+		settings := d.policies.settings(q)
+		if target, ok := settings[argDeadKey].(string); ok && settings[argDeadExchange] == "" {
+			note(target, q.Name)
+		}
+	}
+	for _, b := range d.keylessBindings() {
+		note(b.Key, b.Destination)
+	}
+	return feeders
+}
+
+func checkFeeders(feeders []string, counts map[string]count) error {
+	for _, name := range feeders {
+		if counts[name].total() > 0 {
+			return fmt.Errorf("queue %s holds messages that it would dead-letter here through the default exchange: let it drain first", name)
+		}
+	}
+	return nil
+}
+
+// A sentry consumes from a queue that is to be deleted. Closing its channel
+// gives back what it holds.
+type sentry struct {
+	ch         *channel
+	deliveries <-chan amqp.Delivery
+}
+
+// postSentry subscribes to a queue. With ahead set it gets every message first.
+func postSentry(ch *channel, queue string, ahead bool) (*sentry, error) {
+	var priority amqp.Table
+	if ahead {
+		priority = amqp.Table{"x-priority": int64(math.MaxInt32)}
+	}
+	s := &sentry{ch: ch}
+	return s, ch.call(func(ch *amqp.Channel) (err error) {
+		if err = ch.Qos(sentryPrefetch, 0, false); err == nil {
+			s.deliveries, err = ch.Consume(queue, "", false, false, false, false, priority)
+		}
+		return err
+	})
+}
+
+// deleteQueue deletes the sentry's queue. It returns the messages that arrived
+// too late to stop that, which are now nowhere else.
+func (s *sentry) deleteQueue(q *topology.QueueObject) (late []amqp.Delivery, err error) {
+	if err := s.ch.deleteQueue(q); err != nil {
+		return nil, err
+	}
+	for timeout := time.After(cancelWait); ; {
+		select {
+		case d, ok := <-s.deliveries:
+			if !ok {
+				return late, nil
+			}
+			late = append(late, d)
+		case <-timeout:
+			return late, nil
+		}
+	}
+}
