@@ -39,7 +39,9 @@ func (l *loader) decode(documents []value) {
 		t.Policies = appendNamed(t.Policies, file.get("policies"), "policy", decodePolicy)
 		t.Schedules = appendNamed(t.Schedules, file.get("schedules"), "schedule", decodeSchedule)
 		for _, v := range file.get("routes").list() {
-			t.Routes = append(t.Routes, decodeRoute(v))
+			if r := decodeRoute(v); l.spendWords(r.Position, r.Task) {
+				t.Routes = append(t.Routes, r)
+			}
 		}
 		for _, v := range file.get("tests").list() {
 			t.Tests = append(t.Tests, decodeTest(v))
@@ -50,6 +52,9 @@ func (l *loader) decode(documents []value) {
 // appendNamed decodes a section whose keys are the names of objects.
 func appendNamed[T any](objects []T, section value, kind string, decode func(entry) T) []T {
 	for _, e := range section.entries() {
+		if !e.loader.spendObjects(e.name.position(), 1) {
+			break
+		}
 		e.name.key = "the name of this " + kind
 		switch e.name.short(e.key); {
 		case e.key == "":
@@ -61,7 +66,7 @@ func appendNamed[T any](objects []T, section value, kind string, decode func(ent
 			e.loader.invalid(e.name.position(), ruleVariable, "variables expand in values, and this is a name",
 				"write the name out, and tell environments apart by vhost")
 		}
-		if e.loader.values <= maxValues && e.loader.define(fmt.Sprintf("%s %q", kind, e.key), e.name.position()) {
+		if e.loader.define(fmt.Sprintf("%s %q", kind, e.key), e.name.position()) {
 			objects = append(objects, decode(e))
 		}
 	}

@@ -85,7 +85,8 @@ func (l *loader) decodeBindings(list value, owner *Origin) []*Binding {
 			if key.present() {
 				b.Position, b.Key = key.position(), key.shortText()
 			}
-			if id := (identity{b.Exchange, b.Key, arguments}); !seen[id] && l.spend(b.Position, len(b.Arguments)) {
+			id := identity{b.Exchange, b.Key, arguments}
+			if !seen[id] && l.spend(b.Position, len(b.Arguments)) && l.spendObjects(b.Position, 1) && l.spendWords(b.Position, b.Key) {
 				seen[id] = true
 				bindings = append(bindings, &b)
 			}

@@ -61,6 +61,7 @@ func (l *loader) decodeQueue(e entry) *Queue {
 	}
 	l.spend(e.name.position(), l.defaultValues)
 	q := l.buildQueue(e.key, m, e.name.position())
+	l.spendObjects(q.Position, q.generatedObjects())
 	l.topology.queues[q.Name] = q
 	return q
 }

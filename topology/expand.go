@@ -89,6 +89,15 @@ func (o *Objects) addQueue(q *Queue) {
 	}
 }
 
+// generatedObjects is about how many objects addQueue adds to the queue itself.
+func (q *Queue) generatedObjects() int {
+	if !q.HasInlet() {
+		return 0
+	}
+	const inlet = 2 // an exchange and a binding
+	return inlet + (1+inlet)*(len(q.RetryDelays())+1)
+}
+
 func (o *Objects) addInlet(queue string, purpose Purpose) {
 	inlet := Inlet(queue)
 	o.Exchanges = append(o.Exchanges, ExchangeObject{Purpose: purpose, Name: inlet, Type: routing.Fanout, Durable: true})

@@ -2,14 +2,17 @@ package topology
 
 import (
 	"fmt"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
 
 // The limits of a topology. docs/topology.md states them.
 const (
-	maxSize       = 32 << 20  // bytes in all files together
-	maxValues     = 4_000_000 // keys and values in all files, once aliases are expanded
+	maxSize       = 16 << 20  // bytes in all files together
+	maxValues     = 1_000_000 // keys and values in all files, once aliases are expanded
+	maxObjects    = 300_000   // queues, exchanges and bindings, generated ones included
+	maxWords      = 1_000_000 // in all binding keys and route patterns; each is a node of the routing table
 	bytesPerValue = 64        // a long text counts as several values
 	maxDepth      = 32
 	maxArguments  = 1000 // of one object; a table must fit in one frame
@@ -42,6 +45,16 @@ func measure(n *yaml.Node, anchored map[*yaml.Node]extent) extent {
 	return e
 }
 
+// estimate returns about how many values a text has, at most. The parser needs
+// 200 bytes for each, so a flood must be refused before it.
+func estimate(text string) int {
+	values := -strings.Count(text, "\r\n")
+	for _, separator := range []string{"\n", "\r", "\u0085", "\u2028", "\u2029", ",", "[", "{", ":", "- ", "-\t", "?"} {
+		values += strings.Count(text, separator)
+	}
+	return values
+}
+
 // admit counts a document against the limits, and reports whether it is within them.
 func (l *loader) admit(root value) bool {
 	e := measure(root.node, root.source.anchored)
@@ -53,13 +66,33 @@ func (l *loader) admit(root value) bool {
 	return l.spend(root.position(), e.values)
 }
 
-// spend counts values against the limit, and reports whether it still holds.
+// spend counts values against their limit, and reports whether the limits still hold.
 func (l *loader) spend(at Position, values int) bool {
-	within := l.values <= maxValues
-	l.values = min(l.values+values, maxValues+1)
-	if within && l.values > maxValues {
-		l.invalid(at, ruleLimit, fmt.Sprintf("the topology has more than %d values once aliases and defaults are expanded", maxValues),
-			"split it by vhost, or use fewer aliases of aliases")
+	if l.values += values; l.values > maxValues {
+		l.overflow(at, fmt.Sprintf("%d values once aliases and defaults are expanded", maxValues), "use fewer aliases of aliases")
 	}
-	return l.values <= maxValues
+	return !l.full
+}
+
+// spendObjects is spend for the objects that a broker would hold.
+func (l *loader) spendObjects(at Position, objects int) bool {
+	if l.objects += objects; l.objects > maxObjects {
+		l.overflow(at, fmt.Sprintf("%d queues, exchanges and bindings, generated ones included", maxObjects), "use fewer retry delays")
+	}
+	return !l.full
+}
+
+// spendWords is spend for the words of a key or a pattern.
+func (l *loader) spendWords(at Position, key string) bool {
+	if l.words += 1 + strings.Count(key, "."); l.words > maxWords {
+		l.overflow(at, fmt.Sprintf("%d words in its binding keys and route patterns", maxWords), "use wildcards")
+	}
+	return !l.full
+}
+
+func (l *loader) overflow(at Position, limit, fix string) {
+	if !l.full {
+		l.invalid(at, ruleLimit, "the topology has more than "+limit, "split it by vhost, or "+fix)
+	}
+	l.full = true
 }

@@ -123,6 +123,9 @@ type loader struct {
 	report
 	topology      *Topology
 	values        int                 // counted against maxValues
+	objects       int                 // counted against maxObjects
+	words         int                 // counted against maxWords
+	full          bool                // one of those limits is passed, and decoding stops
 	defined       map[string]Position // by kind and name
 	misspelt      map[*yaml.Node]bool // the mappings that have an unknown key
 	defaults      mapping
@@ -147,7 +150,7 @@ func load(sources []*source) *loader {
 	}
 	l.decode(documents)
 	l.understood = l.errors == 0
-	if complete && l.values <= maxValues { // otherwise a name may be defined in what was not read
+	if complete && !l.full { // otherwise a name may be defined in what was not read
 		t.expand()
 		l.checkReferences(t)
 		l.checkGeneratedNames(t)

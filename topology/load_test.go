@@ -63,6 +63,7 @@ queues:
 	want := parse(t, clean).Objects()
 	for name, text := range map[string]string{
 		"byte-order mark":      "\uFEFF" + clean,
+		"joined with cat":      "\uFEFF" + replace("queues:", "\uFEFFqueues:"),
 		"CRLF":                 replace("\n", "\r\n"),
 		"UTF-16LE":             utf16(unicode.LittleEndian),
 		"UTF-16BE":             utf16(unicode.BigEndian),
@@ -199,20 +200,28 @@ func TestRefusals(t *testing.T) {
 	for i := 1; i < 30; i++ {
 		bomb = append(bomb, fmt.Sprintf("x-%d: &a%[1]d [%s]", i, strings.Repeat(fmt.Sprintf("*a%d, ", i-1), 9)))
 	}
-	var flood strings.Builder
-	for i := range 3000 {
-		fmt.Fprintf(&flood, "key%d: 1\n", i)
+	each := func(format string) string {
+		var text strings.Builder
+		for i := range 9000 {
+			fmt.Fprintf(&text, format, i)
+		}
+		return text.String()
 	}
 	for name, c := range map[string]struct{ text, want string }{
 		"empty":          {"# nothing yet\n", "the file is empty"},
-		"size":           {strings.Repeat("#", 32<<20+1), "larger than 32 MiB"},
-		"values":         {"owns: [" + strings.Repeat("a,", 4_000_001) + "]", "more than 4000000 values"},
-		"aliases":        {strings.Join(bomb, "\n"), "more than 4000000 values"},
+		"size":           {strings.Repeat("#", 16<<20+1), "larger than 16 MiB"},
+		"values":         {"owns: [" + strings.Repeat("a,", 1_000_001) + "]", "more than 1000000 values"},
+		"aliases":        {strings.Join(bomb, "\n"), "more than 1000000 values"},
+		"old line ends":  {"owns:\r" + strings.Repeat("-\r", 1_000_001), "f.yaml: error: the topology has more than 1000000 values"},
+		"objects":        {"defaults: {retry: {delay: 1s, factor: 1.1, max_retries: 60}}\nqueues:\n" + each(" q%d:\n"), "more than 300000 queues, exchanges and bindings"},
+		"words":          {"routes:\n" + each("- {queue: q, task: "+strings.Repeat("a.", 120)+"%d}\n"), "more than 1000000 words"},
+		"joined files":   {"version: 1\nvhost: a\uFEFFqueues: {}\n", "f.yaml:2:9: error: there is an invisible byte-order mark"},
+		"joined twins":   {"\uFEFFqueues: {a: }\n\uFEFFqueues: {b: }\n", `"queues" is defined twice`},
 		"alias cycle":    {"queues: &a {q: {<<: *a}}", "inside its own anchor"},
 		"nesting":        {"x-a: " + strings.Repeat("[", 40) + strings.Repeat("]", 40), "more than 32 levels"},
 		"deeper nesting": {strings.Repeat("[", 20_000), "more than 32 levels"},
-		"errors":         {flood.String(), "more than 1000 errors"},
-		"arguments":      {"queues:\n q:\n  arguments:\n   " + strings.ReplaceAll(flood.String(), "\n", "\n   "), "more than 1000 arguments"},
+		"errors":         {each("key%d: 1\n"), "more than 1000 errors"},
+		"arguments":      {"queues:\n q:\n  arguments:\n" + each("   key%d: 1\n"), "more than 1000 arguments"},
 		"Latin-1":        {"version: 1\nvhost: caf\xe9\n", "f.yaml:2:11: error: the file is not UTF-8"},
 		"bare UTF-16":    {"v\x00h\x00", "save it as UTF-8"},
 		"code fence":     {"```yaml\nversion: 1\n```\n", "Markdown code fence"},

@@ -23,11 +23,16 @@ type source struct {
 
 func newSource(name string, data []byte) *source {
 	// The decoder replaces what it cannot read, and so returns no error.
-	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return &source{name: name, text: expandTabs(string(text)), anchored: map[*yaml.Node]extent{}}
+	decoded, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	// Joining files leaves the byte-order mark of each at the start of a line.
+	text := strings.ReplaceAll(string(decoded), "\n"+byteOrderMark, "\n")
+	return &source{name: name, text: expandTabs(text), anchored: map[*yaml.Node]extent{}}
 }
 
-const longestLine = 4096
+const (
+	longestLine   = 4096
+	byteOrderMark = "\uFEFF"
+)
 
 var lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
 
@@ -60,6 +65,12 @@ func (s *source) position(line, offset int) Position {
 	return Position{s.name, line, utf8.RuneCountInString(s.line(line)[:offset]) + 1}
 }
 
+// positionAt is position for a byte offset within the text.
+func (s *source) positionAt(offset int) Position {
+	before := lineEnds.Replace(s.text[:offset])
+	return s.position(strings.Count(before, "\n")+1, len(before)-strings.LastIndexByte(before, '\n')-1)
+}
+
 var (
 	leadingTabs       = regexp.MustCompile(`(?m)^\t+`)
 	spaceIndented     = regexp.MustCompile(`(?m)^ +[^ \t#\r\n]`)
@@ -81,13 +92,13 @@ func expandTabs(text string) string {
 // parse returns the documents of a file that are not empty, and whether it
 // could read the whole file.
 func (l *loader) parse(s *source) (roots []value, ok bool) {
-	// The parser needs about 200 bytes a value, so a flood is refused before it.
-	estimate := 0
-	for _, separator := range []string{"\n", ",", "[", "{", ": ", "- ", "? "} {
-		estimate += strings.Count(s.text, separator)
+	if values := estimate(s.text); l.full || l.values+values > maxValues {
+		return nil, l.spend(Position{File: s.name}, values)
 	}
-	if l.values+estimate > maxValues {
-		return nil, l.spend(Position{File: s.name}, estimate)
+	if i := strings.Index(s.text, byteOrderMark); i >= 0 {
+		l.invalid(s.positionAt(i), ruleSyntax, "there is an invisible byte-order mark here, as when a file with no final line break is joined to another",
+			"put a line break in its place, or keep the files apart and give each with -f")
+		return nil, false
 	}
 	documents, err := parseYAML(s.text)
 	if err != nil {

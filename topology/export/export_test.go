@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -81,6 +82,7 @@ func TestAnOldBrokersDefinitions(t *testing.T) {
 		"BOM and CRLF":    "\ufeff" + strings.ReplaceAll(definitions, "\n", "\r\n"),
 		"UTF-16":          must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(definitions)),
 		"other numbers":   strings.NewReplacer("4320000000", "4320000000.0", ": 10}", `: "10"}`, ": 1,", `: "1",`).Replace(definitions),
+		"padded words":    regexp.MustCompile(`("(?:type|destination_type|apply-to)": )"(\w+)"`).ReplaceAllString(definitions, `$1" $2 "`),
 		"truth in quotes": strings.ReplaceAll(definitions, "true", `"True"`),
 	} {
 		if got := must(export.YAML(must(read(text, "shop")))).YAML; got != want {
@@ -120,8 +122,12 @@ func TestTheTypeOfAQueueThatNamesNone(t *testing.T) {
 
 func TestDefinitionsThatCannotBeRead(t *testing.T) {
 	for text, want := range map[string]string{
-		"":                                   "empty",
-		"{\n\"queues\": [],\n}":              "line 3 is not JSON",
+		"":                      "empty",
+		"{\n\"queues\": [],\n}": "line 3 is not JSON",
+		"\ufeff{}\n\ufeff{}":    "line 2 begins a second JSON document",
+		"{}\n{}":                "line 2 begins a second JSON document",
+		"{\n\ufeff}":            "line 2 has an invisible byte-order mark",
+		`{"queues": [` + strings.Repeat("{},", 1_000_000) + "{}]}": "more than 2000000 values",
 		"version: 1":                         "line 1 is not JSON",
 		`{"name": "package"}`:                "no definitions file",
 		`[]`:                                 "the whole file cannot be a JSON array",
@@ -133,7 +139,7 @@ func TestDefinitionsThatCannotBeRead(t *testing.T) {
 		"{\"queues\": [{\"name\": \"\xe9\"}]}":                  "line 1 is not UTF-8",
 	} {
 		if _, err := read(text, ""); err == nil || !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: got %v, want %q", text, err, want)
+			t.Errorf("%.80q: got %v, want %q", text, err, want)
 		}
 	}
 }

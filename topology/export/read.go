@@ -1,6 +1,7 @@
 package export
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -19,7 +20,11 @@ import (
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
-const maxDefinitions = 128 << 20
+// The limits of a definitions file. docs/export.md states them.
+const (
+	maxDefinitions = 64 << 20
+	maxJSONValues  = 2_000_000
+)
 
 // ErrWhichVHost means that the definitions hold several vhosts and none was
 // chosen, or that they do not hold the chosen one.
@@ -32,7 +37,7 @@ var (
 	topologyLists    = []string{"vhosts", "exchanges", "queues", "bindings", "policies"}
 )
 
-// ReadDefinitions reads one vhost from a RabbitMQ definitions file of up to 128
+// ReadDefinitions reads one vhost from a RabbitMQ definitions file of up to 64
 // MiB. vhost may be empty if only one has any content.
 func ReadDefinitions(r io.Reader, vhost string) (Source, error) {
 	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxDefinitions+1))
@@ -41,6 +46,10 @@ func ReadDefinitions(r io.Reader, vhost string) (Source, error) {
 	}
 	if len(data) > maxDefinitions {
 		return Source{}, fmt.Errorf("it is larger than %d MiB: export one vhost at a time", maxDefinitions>>20)
+	}
+	// A decoded value takes far more room than its text, so a flood is refused first.
+	if bytes.Count(data, []byte(","))+bytes.Count(data, []byte("{"))+bytes.Count(data, []byte("[")) > maxJSONValues {
+		return Source{}, fmt.Errorf("it has more than %d values: export one vhost at a time", maxJSONValues)
 	}
 	var d definitions
 	var sections map[string]json.RawMessage
@@ -96,7 +105,7 @@ func (d *definitions) live(vhost string) *reconcile.Live {
 	for _, e := range d.Exchanges {
 		if belongs(e.VHost) && *e.Name != "" && !strings.HasPrefix(*e.Name, "amq.") {
 			o.Exchanges = append(o.Exchanges, topology.ExchangeObject{
-				Name: *e.Name, Type: routing.Kind(strings.ToLower(e.Type)), Arguments: e.Arguments,
+				Name: *e.Name, Type: routing.Kind(word(e.Type)), Arguments: e.Arguments,
 				Durable: e.Durable == nil || bool(*e.Durable), AutoDelete: bool(e.AutoDelete), Internal: bool(e.Internal),
 			})
 		}
@@ -109,7 +118,7 @@ func (d *definitions) live(vhost string) *reconcile.Live {
 	for _, b := range d.Bindings {
 		if belongs(b.VHost) && *b.Source != "" {
 			o.Bindings = append(o.Bindings, topology.BindingObject{
-				Source: *b.Source, Destination: b.Destination, ToExchange: strings.EqualFold(b.DestinationType, "exchange"),
+				Source: *b.Source, Destination: b.Destination, ToExchange: word(b.DestinationType) == "exchange",
 				Key: b.RoutingKey, Arguments: b.Arguments,
 			})
 		}
@@ -117,7 +126,7 @@ func (d *definitions) live(vhost string) *reconcile.Live {
 	for _, p := range slices.Backward(d.Policies) { // of two with one name, an import keeps the last
 		if belongs(p.VHost) {
 			o.Policies = append(o.Policies, topology.PolicyObject{
-				Name: p.Name, Pattern: p.Pattern, ApplyTo: cmp.Or(p.ApplyTo, "all"), Priority: int(p.Priority), Definition: p.Definition,
+				Name: p.Name, Pattern: p.Pattern, ApplyTo: cmp.Or(word(p.ApplyTo), "all"), Priority: int(p.Priority), Definition: p.Definition,
 			})
 		}
 	}
@@ -143,7 +152,7 @@ func (q queueDefinition) object(vhost vhostSettings) topology.QueueObject {
 		choices = append(choices, vhost.DefaultQueueType, vhost.Metadata.DefaultQueueType)
 	}
 	choices = slices.DeleteFunc(choices, func(choice string) bool { return choice == "undefined" })
-	o.Type = topology.QueueType(strings.ToLower(cmp.Or(cmp.Or(choices...), string(topology.Classic))))
+	o.Type = topology.QueueType(word(cmp.Or(cmp.Or(choices...), string(topology.Classic))))
 	return o
 }
 

@@ -14,11 +14,14 @@ import (
 	"unicode/utf8"
 )
 
+// word reads one of a fixed set of words, which may be padded or in capitals.
+func word(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
 // A truth is a JSON boolean, which may stand in quotes.
 type truth bool
 
 func (t *truth) UnmarshalJSON(data []byte) error {
-	switch strings.ToLower(strings.Trim(string(data), `"`)) {
+	switch word(strings.Trim(string(data), `"`)) {
 	case "true":
 		*t = true
 	case "false", "null":
@@ -42,7 +45,7 @@ func (p *priority) UnmarshalJSON(data []byte) error {
 }
 
 func wholeNumber(text string) (int64, bool) {
-	f, err := strconv.ParseFloat(text, 64)
+	f, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	return int64(f), err == nil && f == math.Trunc(f) && math.Abs(f) < 1<<53
 }
 
@@ -62,7 +65,15 @@ func checkText(data []byte) error {
 
 func explainJSON(data []byte, err error) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		line := 1 + bytes.Count(data[:max(syntax.Offset-1, 0)], []byte("\n"))
+		at := max(syntax.Offset-1, 0)
+		line := 1 + bytes.Count(data[:at], []byte("\n"))
+		rest, marked := bytes.CutPrefix(data[at:], []byte("\uFEFF"))
+		switch {
+		case bytes.HasPrefix(rest, []byte("{")) && json.Valid(data[:at]):
+			return fmt.Errorf("line %d begins a second JSON document, as when files are joined: export each file by itself", line)
+		case marked:
+			return fmt.Errorf("line %d has an invisible byte-order mark: remove it", line)
+		}
 		return fmt.Errorf("line %d is not JSON: %w (JSON has no comments or trailing commas, and only double quotes)", line, err)
 	}
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
@@ -75,13 +86,13 @@ func explainJSON(data []byte, err error) error {
 func (d *definitions) check() error {
 	return cmp.Or(
 		firstProblem("exchanges", d.Exchanges, func(e exchangeDefinition) string {
-			return cmp.Or(needs(e.Name != nil, "a name"), needs(e.Type != "", "a type"), nullIn(e.Arguments))
+			return cmp.Or(needs(e.Name != nil, "a name"), needs(word(e.Type) != "", "a type"), nullIn(e.Arguments))
 		}),
 		firstProblem("queues", d.Queues, func(q queueDefinition) string {
 			return cmp.Or(needs(q.Name != "", "a name"), nullIn(q.Arguments))
 		}),
 		firstProblem("bindings", d.Bindings, func(b bindingDefinition) string {
-			kind := strings.ToLower(b.DestinationType)
+			kind := word(b.DestinationType)
 			return cmp.Or(needs(b.Source != nil, "a source"), needs(b.Destination != "", "a destination"), nullIn(b.Arguments),
 				needs(kind == "queue" || kind == "exchange", `"queue" or "exchange" as its destination_type, not `+strconv.Quote(b.DestinationType)))
 		}),
