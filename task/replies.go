@@ -128,11 +128,10 @@ func (r *replies) onChannel(ctx context.Context, patient bool, f func(*amqp.Chan
 	if err != nil {
 		return err
 	}
-	dial := dialer.Dial
-	if patient {
-		dial = dialer.Redial
+	conn, err := dialer.Dial(ctx)
+	if err != nil && patient {
+		conn, err = dialer.Redial(ctx)
 	}
-	conn, err := dial(ctx)
 	if err != nil {
 		return err
 	}
