@@ -19,7 +19,7 @@ const linear = 12
 
 var scaleSuite = harness.Suite{
 	Name:  "scale",
-	About: "every command and call at a small size, a usual one and ten times that; -short has only the small",
+	About: "every command and call at a small size, a usual one and ten times that; -short has only the small, and no migration",
 	Comparisons: func(env *harness.Env) (all []harness.Comparison) {
 		for _, sc := range slices.Concat(fileScenes(), vhostScenes, messageScenes, taskScenes) {
 			all = append(all, sc.comparison(env.Short))
@@ -31,13 +31,17 @@ var scaleSuite = harness.Suite{
 // A scene is a list of steps, which run in order on a fresh stage for each size.
 type scene struct {
 	// title says what the size, n, counts.
-	title        string
+	title string
+	// small is 0 for a scene that waits too long to be part of -short.
 	small, usual int
 	steps        []step
 }
 
 func (sc scene) comparison(short bool) harness.Comparison {
-	c := harness.Comparison{Title: sc.title, MaxRuns: 1, Sides: []harness.Side{sc.side(sc.small)}}
+	c := harness.Comparison{Title: sc.title, MaxRuns: 1}
+	if sc.small > 0 {
+		c.Sides = append(c.Sides, sc.side(sc.small))
+	}
 	if short {
 		return c
 	}

@@ -103,8 +103,15 @@ var fileSteps = []step{
 	pure("Graph.Focus", func(s *stage) error {
 		return atLeast(1, len(graph.New(s.vhost.Topology, graph.Options{}).Focus(func(n graph.Node) bool { return n.Name == "q1" }).Nodes), nil)
 	}),
-	pure("reconcile.Diff", func(s *stage) error {
+	pure("reconcile.Diff, all new", func(s *stage) error {
 		return atLeast(s.n, len(reconcile.Diff(s.vhost.Topology, &reconcile.Live{VHost: "/"}).Changes), nil)
+	}),
+	pure("reconcile.Diff, all extra", func(s *stage) error {
+		empty, err := topology.Parse("empty.yaml", []byte("owns: ['hop*', 'p*', 'q*1']"))
+		if err != nil {
+			return err
+		}
+		return atLeast(1, len(reconcile.Diff(empty, &reconcile.Live{VHost: "/", Objects: *s.vhost.Topology.Objects()}).Extra), nil)
 	}),
 	pure("export.Definitions", func(s *stage) error {
 		definitions, err := export.Definitions(s.vhost.Topology, "/")

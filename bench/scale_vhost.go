@@ -38,13 +38,13 @@ routes: [{task: "#", exchange: jobs}]
 policies:
   p$i: {pattern: '^q$i$', apply_to: queues, definition: {max-length: 1000}}
 `
-	// classicFile has queues that are migrated and pruned without waiting for a quorum queue's counts.
+	// classicFile has queues that are emptied without waiting for a quorum queue's counts.
 	classicFile = `
 owns: ["q*"]
 defaults: {type: classic, dead_letter: none}
 exchanges: {jobs: {type: topic}}
 queues:
-  q$i: {bindings: [{exchange: jobs, keys: [all, a.$i, b.$i, c.$i, d.$i]}]}
+  q$i: {bindings: [{exchange: jobs, keys: [all, a.$i, b.$i, c.$i]}, {exchange: amq.match, headers: {region: $i}}]}
 `
 )
 
@@ -92,20 +92,22 @@ var vhostScenes = []scene{{"vhost: n quorum queues with retries and policies", 1
 	page("/queues", "q1"), page("/api/queues?limit=1000", "q$n"),
 	page("/queue?name=q1", "q1"), page("/metrics", "q$n"),
 	call("brokertest.New", newTestVHost),
-}}, {"vhost: n classic queues with 100 messages each", 1, 10, []step{
+}}, {"vhost: n classic queues, pruned", 1, 50, []step{
 	inVHost(""),
 	withFile(classicFile),
 	cli("apply --amqp-only", ""),
-	invocation{line: "publish --exchange jobs --key all --lines", stdin: strings.Repeat("body\n", 100)}.step(),
-	withFile(strings.Replace(classicFile, "type: classic", "type: classic, max_priority: 5", 1)),
-	cli("apply --migrate", ""),
-	withFile(strings.NewReplacer("type: classic", "type: classic, max_priority: 5", ", b.$i, c.$i, d.$i", "").Replace(classicFile)),
-	cli("apply --prune-bindings", ""),
-	given(func(s *stage) error {
-		return s.consume(consumer.Config{Limit: 100 * s.n}, succeed, s.names("q$i")...)
-	}),
+	withFile(strings.Replace(classicFile, ", b.$i, c.$i]}, {exchange: amq.match, headers: {region: $i}}", "]}", 1)),
+	cliEach("apply --prune-bindings", "key c."),
 	withFile("owns: ['q*']\nexchanges: {jobs: {type: topic}}"),
 	cli("apply --prune", "q$n"),
+}}, {"vhost: n classic queues with 100 messages each, migrated", 0, 10, []step{
+	inVHost(classicFile),
+	given(func(s *stage) error {
+		return errOf(invocation{line: "publish --exchange jobs --key all --lines", stdin: strings.Repeat("body\n", 100)}.run(s))
+	}),
+	withFile(strings.Replace(classicFile, "type: classic", "type: classic, max_priority: 5", 1)),
+	cli("apply --migrate", "q$n"),
+	given(func(s *stage) error { return s.consume(consumer.Config{Limit: 100}, succeed, s.names("q$i")...) }),
 }}}
 
 func reconciling(name string, do func(*stage, *reconcile.Reconciler) error) step {
