@@ -124,6 +124,30 @@ func TestMigrationOfOddNames(t *testing.T) {
 	s.requireTidy()
 }
 
+func TestMigrationPausesAtMost32Queues(t *testing.T) {
+	s := newSite(t)
+	const queues = 33
+	text := func(ttl string) string {
+		var all strings.Builder
+		for i := range queues {
+			fmt.Fprintf(&all, "  q%d: {type: classic, dead_letter: none, ttl: %s}\n", i, ttl)
+		}
+		return "queues:\n" + all.String()
+	}
+	s.apply(text("30m"))
+	var mu sync.Mutex
+	seen, opts := map[reconcile.Step]int{}, migrate
+	opts.Progress = func(_ reconcile.Change, step reconcile.Step) {
+		mu.Lock()
+		defer mu.Unlock()
+		seen[step]++
+		assert.LessOrEqual(t, seen[reconcile.StepPrepared]-seen[reconcile.StepRestored], 32)
+	}
+	s.applyWith(text("60m"), opts)
+	require.Equal(t, queues, seen[reconcile.StepReturned])
+	s.requireTidy()
+}
+
 func TestMigrationAddsAndPrunesBindingsInTheSameRun(t *testing.T) {
 	s := newSite(t)
 	s.declare("q", nil, "old")

@@ -247,6 +247,7 @@ func (m *migration) refill(ctx context.Context, wayBack string, room limits) err
 			lastProgress, step = time.Now(), ""
 			continue
 		}
+		m.passTurn()
 		if time.Since(unbound) > countLag {
 			held, err := m.held(ctx, m.holding.Name)
 			if err != nil || held == 0 {

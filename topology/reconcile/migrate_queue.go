@@ -32,8 +32,10 @@ import (
 // is undone by doing 3 on the old queue.
 
 const (
-	// maxMigrations is how many queues are migrated at once.
-	maxMigrations = 32
+	// maxMigrations is how many queues are out of service at once. Most of a
+	// migration comes after that, as a wait for its holding queue's counts, so
+	// maxUnderWay is larger.
+	maxMigrations, maxUnderWay = 32, 128
 	// maxTries bounds the contest with a program that redeclares or rebinds the old queue.
 	maxTries = 3
 	// overlap is how long both queues are bound, for a publish that is being routed.
@@ -56,6 +58,8 @@ type migration struct {
 	box    *outbox.Box
 	// moving ends at an alarm too, under which a publish would wait for ever.
 	moving context.Context
+	// passTurn lets another migration begin. It may be called many times.
+	passTurn func()
 
 	name             string
 	holding          *topology.QueueObject
@@ -103,7 +107,8 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 
 	failures, feeders := make([]error, len(changes)), d.defaultFeeders()
 	var group errgroup.Group
-	group.SetLimit(min(maxMigrations, max(int(r.conn.Config.ChannelMax)/4, 1)))
+	turns := make(chan struct{}, maxMigrations)
+	group.SetLimit(min(maxUnderWay, max(int(r.conn.Config.ChannelMax)/4, 1)))
 	for i, c := range changes {
 		settings := d.policies.settings(c.queue)
 		m := &migration{
@@ -115,7 +120,10 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 		} else {
 			m.oldRoom = m.newRoom
 		}
+		turns <- struct{}{}
+		m.passTurn = sync.OnceFunc(func() { <-turns })
 		group.Go(func() error {
+			defer m.passTurn()
 			defer m.ch.close()
 			err := m.replace(ctx)
 			failures[i] = r.finish(c, errors.Join(m.lost, err))
