@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/amqproute/amqproute/bench/harness"
@@ -153,23 +154,22 @@ func (in invocation) run(s *stage) (cost, error) {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(s.expand(in.stdin)), &output, &output
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) }
 
-	awaited := make(chan error, 1)
-	if in.until == nil {
-		awaited <- nil
-	} else {
-		go func() {
+	var waiting sync.WaitGroup
+	if in.until != nil {
+		waiting.Go(func() {
 			defer interrupt()
-			awaited <- in.until(s)
-		}()
+			s.check(in.until(s))
+		})
 	}
 	began := time.Now()
 	peak, err := harness.PeakMiB(cmd)
 	c := cost{time.Since(began), peak}
-	if err != nil && !errors.Is(err, context.Canceled) {
-		s.fail(err)
+	if !errors.Is(err, context.Canceled) {
+		s.check(err)
 	}
+	waiting.Wait()
 	switch text := output.String(); {
-	case cmp.Or(<-awaited, s.ctx.Err()) != nil:
+	case s.ctx.Err() != nil:
 		return c, fmt.Errorf("%w: %.500s", context.Cause(s.ctx), text)
 	case !strings.Contains(text, s.expand(in.prints)), in.each != "" && strings.Count(text, in.each) < s.n:
 		return c, fmt.Errorf("the output lacks %q: %.500s", in.prints+in.each, text)

@@ -128,7 +128,8 @@ func (s *stage) consume(config consumer.Config, handler consumer.Handler, queues
 	for _, queue := range queues {
 		c.Handle(queue, handler)
 	}
-	return cmp.Or(c.Run(s.ctx), context.Cause(s.ctx))
+	s.check(c.Run(s.ctx))
+	return context.Cause(s.ctx)
 }
 
 func succeed(context.Context, *consumer.Message) error { return nil }

@@ -53,6 +53,13 @@ func newStage(ctx context.Context, r *harness.Run, n int) *stage {
 	return s
 }
 
+// check ends the scene if err is not nil.
+func (s *stage) check(err error) {
+	if err != nil {
+		s.fail(err)
+	}
+}
+
 // expand fills in a template. $n is the size. A line with $i is repeated for
 // each i from 1 to n, and there $h is i-1.
 func (s *stage) expand(template string) string {
@@ -116,9 +123,7 @@ func (s *stage) background(run func(context.Context) error) {
 	done := make(chan error, 1)
 	go func() {
 		err := run(ctx)
-		if err != nil {
-			s.fail(err)
-		}
+		s.check(err)
 		done <- err
 	}()
 	s.stop = sync.OnceValue(func() error { cancel(); return <-done })
@@ -131,10 +136,9 @@ func stopping(name string) step { return call(name, func(s *stage) error { retur
 // until polls for a condition. An error from it ends the scene.
 func (s *stage) until(done func() (bool, error)) error {
 	for began := time.Now(); ; {
-		if ok, err := done(); err != nil {
-			s.fail(err)
-		} else if ok {
-			return nil
+		ok, err := done()
+		if s.check(err); ok {
+			return err
 		}
 		if !broker.Sleep(s.ctx, time.Millisecond+time.Since(began)/50) {
 			return context.Cause(s.ctx)
@@ -146,7 +150,6 @@ func (s *stage) until(done func() (bool, error)) error {
 func (s *stage) holds(queue string, count int) error {
 	conn, err := amqp.Dial(s.vhost.URL)
 	if err != nil {
-		s.fail(err)
 		return err
 	}
 	defer conn.Close()

@@ -70,7 +70,7 @@ var vhostScenes = []scene{{"vhost: n quorum queues with retries and policies", 1
 	call("reload.Watcher, from no queues", reloadServices),
 
 	withPublisher,
-	given(func(s *stage) error { return s.publisher.Publish(s.ctx, publisher.Message{Task: "all"}) }),
+	call("Publish, to all n", func(s *stage) error { return s.publisher.Publish(s.ctx, publisher.Message{Task: "all"}) }),
 	call("Service.Run, until each queue is served", serveAll),
 	stopping("Service.Run, stopping"),
 
