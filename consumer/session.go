@@ -38,6 +38,7 @@ type delivery struct {
 	due     time.Time    // no handler runs before this
 	expires time.Time    // nor after this
 	parking *Outcome     // set while parking it is what remains to be done
+	evicted bool         // it is to wait elsewhere, since too many are held
 	setback int          // times that publishing its copy has failed
 	sum     *fingerprint // once it has been taken
 

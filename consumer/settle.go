@@ -165,6 +165,8 @@ func (l *lane) hold(d *delivery) {
 	switch {
 	case d.plan.stream():
 		l.retryInPlace(d)
+	case d.evicted && l.intake.Err() == nil:
+		l.giveWay(d)
 	case left > 0 || l.intake.Err() != nil:
 		l.keep(d, min(time.Until(d.due), left))
 	default:

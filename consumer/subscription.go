@@ -74,7 +74,9 @@ func (s *session) adapt() {
 		s.refresh(load.oldest)
 	}
 	l.pool.scale(l.gauge.concurrency(load))
-	s.wanted = s.target(l.pool.load())
+	load = l.pool.load()
+	s.wanted = s.target(load)
+	s.makeRoom(load)
 }
 
 func (s *session) target(load load) int {
