@@ -14,8 +14,12 @@ import (
 
 // Everything here happens before the ack, and can be repeated after a crash.
 
-// patience is how long a follow-up task or a reply waits for a queue that is full or unavailable.
-const patience = time.Minute
+const (
+	// patience is how long a follow-up task or a reply waits for a queue that is full or unavailable.
+	patience = time.Minute
+	// Up to maxOverlapping results, each of up to maxOverlappingSize bytes, are on their way while other tasks run.
+	maxOverlapping, maxOverlappingSize = 256, 64 << 10
+)
 
 // settled turns the error of a task's conclusion into a result for the consumer.
 func settled(ctx context.Context, err error) error {
@@ -26,6 +30,21 @@ func settled(ctx context.Context, err error) error {
 		return consumer.Requeue
 	}
 	return Permanent(err)
+}
+
+// conclude is succeed, but lets the next task start while this one's result is on
+// its way. One that others follow keeps its place, so that those are sent in order.
+func (w *Worker) conclude(ctx context.Context, m *consumer.Message, r *protocol.Request, value protocol.Value, runtime time.Duration) error {
+	last := len(r.Callbacks)+len(r.Chain) == 0 && r.Chord == nil
+	if !last || !w.wanted(r) && !awaited(r) || len(value) > maxOverlappingSize || !w.overlapping.TryAcquire(1) {
+		return w.succeed(ctx, m.Queue, r, value, runtime)
+	}
+	done := m.Defer()
+	go func() {
+		defer w.overlapping.Release(1)
+		done(w.succeed(w.halted, m.Queue, r, value, runtime))
+	}()
+	return nil
 }
 
 // succeed stores a task's result and sends what follows it.

@@ -37,7 +37,7 @@ func (w *Worker) handle(ctx context.Context, m *consumer.Message) error {
 		var began time.Time
 		var value protocol.Value
 		if value, began, err = w.run(lasting, m, r, e, timeout); err == nil {
-			return w.succeed(lasting, m.Queue, r, value, time.Since(began))
+			return w.conclude(lasting, m, r, value, time.Since(began))
 		}
 	}
 	if reason, ok := err.(revocation); ok { //nolint:errorlint // a handler's own error never counts as one

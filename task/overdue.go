@@ -10,6 +10,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/task/control"
 	"github.com/amqproute/amqproute/task/protocol"
 )
@@ -175,7 +176,7 @@ func (c *Client) countConsumers(ctx context.Context, heard map[string]int, cover
 	for name := range c.expiringOn.Range {
 		queue, _ := name.(string)
 		_ = c.replies.onChannel(ctx, false, func(channel *amqp.Channel) error {
-			state, err := channel.QueueDeclarePassive(queue, true, false, false, false, nil)
+			state, err := move.Inspect(channel, queue)
 			covered[queue] = err == nil && state.Consumers <= heard[queue]
 			return err
 		})

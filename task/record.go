@@ -38,7 +38,7 @@ func (w *Worker) record(ctx context.Context, r *protocol.Request, s *protocol.St
 		return insist(ctx, func() error {
 			return w.persist(ctx, func() error { return w.deliver(ctx, r, s) })
 		})
-	case r.ID != "" && strings.HasPrefix(r.ReplyTo, replyPrefix): // its caller is waiting
+	case awaited(r):
 		return insist(ctx, func() error { return w.reply(ctx, r, status(r, protocol.Ignored, protocol.Value("null"))) })
 	}
 	return nil
@@ -56,6 +56,11 @@ func (w *Worker) note(ctx context.Context, r *protocol.Request, s *protocol.Stat
 	}
 }
 
+// awaited reports whether a Go client waits for the task.
+func awaited(r *protocol.Request) bool {
+	return r.ID != "" && strings.HasPrefix(r.ReplyTo, replyPrefix)
+}
+
 func (w *Worker) wanted(r *protocol.Request) bool {
 	switch {
 	case r.ID == "" || w.config.Results == ResultsDisabled:
@@ -70,7 +75,7 @@ func (w *Worker) wanted(r *protocol.Request) bool {
 func (w *Worker) deliver(ctx context.Context, r *protocol.Request, s *protocol.Status) error {
 	if store := w.client.store; store != nil {
 		// Celery names a reply queue whether or not it has one.
-		listening := strings.HasPrefix(r.ReplyTo, replyPrefix) && !strings.HasPrefix(r.ReplyTo, sparePrefix)
+		listening := awaited(r) && !strings.HasPrefix(r.ReplyTo, sparePrefix)
 		if err := store.Set(ctx, s); err != nil || !listening {
 			return err
 		}

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/amqproute/amqproute/task/control"
 	"github.com/amqproute/amqproute/task/protocol"
+	"github.com/amqproute/amqproute/task/result"
 )
 
 // Why a task is in the state Revoked. Python callers see the same words.
@@ -38,8 +40,12 @@ func (c *Client) revoke(ctx context.Context, ids []string, command func(...strin
 	if err := c.remember(ctx, ids); err != nil {
 		return err
 	}
+	known := time.Now().Add(result.RevocationDelay) // to every worker with this Redis
 	err := c.control.Send(ctx, command(ids...), control.Target{})
-	if c.store != nil && errors.Is(err, control.ErrNoWorkers) {
+	if c.store == nil {
+		return err
+	}
+	if time.Sleep(time.Until(known)); errors.Is(err, control.ErrNoWorkers) {
 		return nil
 	}
 	return err

@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/outbox"
@@ -45,6 +47,8 @@ type WorkerConfig struct {
 	// NoRemoteControl makes the worker deaf to control commands. It then learns
 	// of a revocation only from Redis.
 	NoRemoteControl bool
+	// NoCrashCount is consumer.NoCrashCount for every queue.
+	NoCrashCount bool
 	// OnFailure is called when a task has failed for good or expired, after its
 	// result is stored. After a crash it may be called again.
 	OnFailure func(ctx context.Context, r *protocol.Request, err error)
@@ -56,16 +60,17 @@ type WorkerConfig struct {
 
 // Worker runs tasks. It is safe for concurrent use.
 type Worker struct {
-	config     WorkerConfig
-	log        *slog.Logger
-	consumer   *consumer.Consumer
-	observers  observers
-	telemetry  *telemetry
-	control    *control.Server // nil with NoRemoteControl
-	casualties *tether.Tether
-	revoked    revokedSet
-	warnHeld   sync.Once
-	stalled    atomic.Pointer[error] // why tasks wait for Redis
+	config      WorkerConfig
+	log         *slog.Logger
+	consumer    *consumer.Consumer
+	observers   observers
+	telemetry   *telemetry
+	control     *control.Server // nil with NoRemoteControl
+	casualties  *tether.Tether
+	revoked     revokedSet
+	overlapping *semaphore.Weighted // one for each goroutine of conclude
+	warnHeld    sync.Once
+	stalled     atomic.Pointer[error] // why tasks wait for Redis
 
 	// Run sets these before the first task arrives.
 	client  *Client
@@ -105,7 +110,7 @@ func NewWorker(config WorkerConfig) (*Worker, error) {
 	config.ShutdownTimeout = cmp.Or(config.ShutdownTimeout, 25*time.Second)
 	w := &Worker{
 		config: config, log: config.Logger, observers: config.Observers, topology: config.Topology,
-		tasks: map[string]*entry{}, active: map[*Info]context.CancelCauseFunc{},
+		tasks: map[string]*entry{}, active: map[*Info]context.CancelCauseFunc{}, overlapping: semaphore.NewWeighted(maxOverlapping),
 	}
 	var err error
 	if w.consumer, err = consumer.New(consumer.Config{
@@ -161,6 +166,7 @@ func (w *Worker) Run(ctx context.Context) error {
 	w.halted = halted
 	var timer sync.WaitGroup
 	defer timer.Wait()
+	defer func() { _ = w.overlapping.Acquire(context.Background(), maxOverlapping) }()
 	defer halt()
 	defer stop()
 	timer.Go(func() {
@@ -209,6 +215,9 @@ func (w *Worker) queueOptions() []consumer.Option {
 	opts := []consumer.Option{consumer.BeforePark(w.beforePark)}
 	if w.config.Concurrency > 0 {
 		opts = append(opts, consumer.Concurrency(w.config.Concurrency))
+	}
+	if w.config.NoCrashCount {
+		opts = append(opts, consumer.NoCrashCount())
 	}
 	return opts
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/publisher"
 	"github.com/amqproute/amqproute/task"
@@ -119,4 +120,35 @@ func TestAReplyThatTheBrokerRefusesIsSentAgain(t *testing.T) {
 	take("refused")
 	take("replies")
 	require.Contains(t, string(take("replies").Body), `"SUCCESS"`)
+}
+
+func TestTheNextTaskStartsWhileAResultIsOnItsWay(t *testing.T) {
+	s := withRedis(t, oneQueue)
+	options, err := redis.ParseURL(s.redis.URL)
+	require.NoError(t, err)
+	db := redis.NewClient(options)
+	defer db.Close()
+	// Redis refuses every write, and still says what is revoked.
+	require.NoError(t, db.ConfigSet(s.ctx, "min-replicas-to-write", "1").Err())
+
+	ran, acked := make(chan int, 6), make(chan consumer.Action, 6)
+	w := s.newWorker(task.WorkerConfig{Concurrency: 1, ConsumeHooks: []consumer.Hook{
+		func(_ context.Context, _ *consumer.Message, o consumer.Outcome) { acked <- o.Action },
+	}})
+	job.Handle(w, func(_ context.Context, n int) (int, error) { ran <- n; return n, nil })
+	stop := s.run(w)
+	results, err := job.DelayBatch(s.ctx, s.client, []int{0, 1, 2})
+	require.NoError(t, err)
+	require.Equal(t, []int{0, 1}, []int{receive(s, ran), receive(s, ran)})
+	require.Empty(t, acked, "no result is stored yet")
+
+	w.Shutdown()
+	require.NoError(t, db.ConfigSet(s.ctx, "min-replicas-to-write", "0").Err())
+	require.NoError(t, stop())
+	s.work(func(_ context.Context, n int) (int, error) { ran <- n; return n, nil })
+	for i, res := range results {
+		require.Equal(t, i, get(s, res))
+	}
+	require.Equal(t, 2, receive(s, ran))
+	require.Empty(t, ran, "the stop waited for the results, so no task ran twice")
 }

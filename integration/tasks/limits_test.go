@@ -2,13 +2,19 @@ package tasks_test
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/task"
 	"github.com/amqproute/amqproute/task/protocol"
 	"github.com/amqproute/amqproute/topology"
@@ -110,4 +116,74 @@ func TestTerminateEndsARunningTaskForGood(t *testing.T) {
 		_, err := res.Get(s.ctx)
 		require.ErrorIs(s, err, task.ErrRevoked)
 	})
+}
+
+func TestWaitingTasksThatFillTheWindowHoldUpNoOther(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		file    string
+		waiting int
+	}{
+		"more than a worker may fetch": {oneQueue, 2300},
+		"a fixed prefetch":             {queueWith("prefetch: 4"), 40},
+		"a retry queue to wait in":     {strings.Replace(queueWith("prefetch: 4"), "100ms, 100ms", "2s", 1), 40},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := byReply(t, c.file)
+			// Python's ETA, which no delay in the broker goes with.
+			channel := s.channel()
+			send := func(id string, eta time.Time) {
+				m, err := (&protocol.Request{Task: "go.sum", ID: id, ETA: eta}).Encode()
+				require.NoError(t, err)
+				require.NoError(t, channel.Publish("", "go", false, false, amqp.Publishing{Headers: m.Headers, Body: m.Body, ContentType: m.ContentType}))
+			}
+			for i := range c.waiting {
+				send(fmt.Sprint("tomorrow-", i), time.Now().Add(24*time.Hour))
+			}
+			due := time.Now().Add(5 * time.Second).Truncate(time.Second)
+			send("soon", due)
+			started := make(chan string, c.waiting+1)
+			stop := s.run(s.newWorker(task.WorkerConfig{Config: task.Config{Observers: []task.Observer{func(e task.Event) {
+				if e.Stage == task.Started {
+					started <- e.Request.ID
+				}
+			}}}}))
+			require.Equal(t, "soon", receive(s, started))
+			require.False(t, time.Now().Before(due))
+			require.Less(t, time.Since(due), 24*time.Second, "it waited for a round of the held ones, which takes 30 s")
+			require.NoError(t, stop())
+			testbed.Eventually(t, "the others are all in the queue", func() bool {
+				queue, err := channel.QueueDeclarePassive("go", true, false, false, false, nil)
+				require.NoError(t, err)
+				return queue.Messages == c.waiting
+			})
+		})
+	}
+}
+
+func TestABusyWorkerStartsNoTaskThatWasRevokedInRedis(t *testing.T) {
+	t.Parallel()
+	for _, others := range []int{0, 1200} { // it keeps a copy of few revocations, and not of many
+		t.Run(fmt.Sprint(others, " others"), func(t *testing.T) {
+			s := withRedis(t, oneQueue)
+			ids := make([]string, others)
+			for i := range ids {
+				ids[i] = fmt.Sprint("other-", i)
+			}
+			require.NoError(t, s.client.Revoke(s.ctx, ids...))
+			results, err := job.DelayBatch(s.ctx, s.client, slices.Concat(make([]int, 200), []int{1, 0, 0, 2, 0}))
+			require.NoError(t, err)
+			w := s.newWorker(task.WorkerConfig{Concurrency: 1, NoRemoteControl: true})
+			job.Handle(w, func(ctx context.Context, n int) (int, error) {
+				if n == 1 {
+					return n, s.client.Revoke(ctx, results[203].ID)
+				}
+				assert.NotEqual(t, 2, n, "it was revoked")
+				return n, nil
+			})
+			s.run(w)
+			get(s, results[204])
+			require.Equal(t, 1, get(s, results[200]))
+		})
+	}
 }

@@ -12,6 +12,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -86,10 +87,7 @@ func (l *ledger) update(ctx context.Context, edit func(*checkpoint) error) error
 
 // take returns all the queue's messages, of which there is at least one.
 func (l *ledger) take(ctx context.Context, channel *amqp.Channel) (held []amqp.Delivery, err error) {
-	inspect := func() (amqp.Queue, error) {
-		return channel.QueueDeclarePassive(l.queue, true, false, false, false, nil)
-	}
-	before, err := inspect()
+	before, err := move.Inspect(channel, l.queue)
 	switch {
 	case err != nil:
 		return nil, err
@@ -106,9 +104,9 @@ func (l *ledger) take(ctx context.Context, channel *amqp.Channel) (held []amqp.D
 	if err != nil {
 		return nil, err
 	}
-	if now, err := inspect(); err != nil {
+	if now, err := move.Inspect(channel, l.queue); err != nil {
 		return nil, err
-	} else if now.Consumers != 1 { // a queue that is slow to answer counts none
+	} else if now.Consumers != 1 {
 		return nil, errBusy
 	}
 	for {

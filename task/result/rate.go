@@ -5,25 +5,7 @@ import (
 	"time"
 )
 
-const (
-	revokedPrefix = "amqproute-revoked-"
-	ratePrefix    = "amqproute-rate-"
-)
-
-// Revoke notes that a task must not run, for the store's expiry plus extra.
-func (s *Store) Revoke(ctx context.Context, id string, extra time.Duration) error {
-	_, err := s.do(ctx, "SET", revokedPrefix+id, 1, "PX", (s.expiry + extra).Milliseconds())
-	return err
-}
-
-// Revoked reports whether Revoke was called for the task.
-func (s *Store) Revoked(ctx context.Context, id string) (bool, error) {
-	reply, err := s.do(ctx, "EXISTS", revokedPrefix+id)
-	if err != nil {
-		return false, err
-	}
-	return reply.Bool()
-}
+const ratePrefix = "amqproute-rate-"
 
 // Rate spaces out the starts of a task.
 type Rate struct {

@@ -40,6 +40,8 @@ type Store struct {
 	calls   chan call
 	watches watches
 
+	revocations revocations
+
 	life  context.Context
 	end   context.CancelFunc
 	loops sync.WaitGroup
@@ -58,6 +60,7 @@ func New(config Config) (*Store, error) {
 		redis: client, address: client.Options().Addr,
 		expiry: cmp.Or(config.Expiry, DefaultExpiry), calls: make(chan call, maxBatch),
 	}
+	s.revocations.latest.Store(&revokedCopy{})
 	s.life, s.end = context.WithCancel(context.Background())
 	s.loops.Go(s.pipeline)
 	return s, nil
