@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -94,7 +93,6 @@ type Client struct {
 	store      *result.Store // nil without Redis
 	replies    *replies      // nil if results are disabled
 
-	expiringOn sync.Map     // its keys are the queues of the tasks with a deadline
 	lastCensus chan *census // one slot, empty while somebody has it
 }
 

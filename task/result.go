@@ -17,19 +17,20 @@ type Result[Out any] struct {
 	// ID is that of the task, of a workflow's last task, or of the group that it ends with.
 	ID string
 
-	client    *Client
-	ends      []string   // the tasks whose results make the value
-	list      bool       // the value is the list of those
-	earlier   []string   // steps whose failure means that the ends never run
-	mailbox   *mailbox   // nil with Redis
-	deadlines []deadline // of the ends that expire
-	err       error      // why there is no result
+	client  *Client
+	ends    []string // the tasks whose results make the value
+	list    bool     // the value is the list of those
+	earlier []string // steps whose failure means that the ends never run
+	mailbox *mailbox // nil with Redis
+	wanted  []wanted // the ends, if this client sent them
+	err     error    // why there is no result
 }
 
 // Get waits for the outcome, through retries and outages, until ctx ends. A
 // task's failure is an *Exception. A group gives the list of its members'
 // results, or the first failure. A task that is past its expiry, and that no
 // worker has, gives ErrRevoked some seconds later even if no worker says so.
+// Workers that give no result, or keep it out of the client's reach, lead to ErrNoResult.
 func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 	if r.err != nil {
 		return out, r.err
@@ -64,16 +65,16 @@ func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 }
 
 func (r *Result[Out]) watch(ctx context.Context, see func(protocol.Status) bool) (err error) {
-	if len(r.deadlines) > 0 {
+	if len(r.wanted) > 0 {
 		var inquiry sync.WaitGroup
-		var overdue error
+		var hopeless error
 		var stop context.CancelFunc
 		ctx, stop = context.WithCancel(ctx)
-		inquiry.Go(func() { overdue = r.awaitOverdue(ctx); stop() })
+		inquiry.Go(func() { hopeless = r.inquire(ctx); stop() })
 		defer func() {
 			stop()
 			if inquiry.Wait(); err != nil {
-				err = cmp.Or(overdue, err)
+				err = cmp.Or(hopeless, err)
 			}
 		}()
 	}

@@ -124,7 +124,8 @@ func prepare[Out any](ctx context.Context, c *Client, step *Step) (*Result[Out],
 	}
 	last := end(s)
 	res := &Result[Out]{ID: last.Options.TaskID, client: c, list: last.Kind == protocol.Group, earlier: earlier(nil, s)}
-	for _, leaf := range ends(nil, s) {
+	leaves := ends(nil, s)
+	for _, leaf := range leaves {
 		if res.ends = append(res.ends, leaf.Options.TaskID); ignored(&leaf.Options) {
 			res.err = errIgnored
 		}
@@ -137,7 +138,7 @@ func prepare[Out any](ctx context.Context, c *Client, step *Step) (*Result[Out],
 		res.mailbox = c.replies.expect(slices.Concat(res.ends, res.earlier))
 	}
 	if res.err == nil {
-		res.deadlines = c.deadlines(messages, res.ends)
+		res.wanted = wantedOf(leaves, messages)
 	}
 	return res, messages, nil
 }

@@ -64,6 +64,8 @@ var (
 	pySpecial = task.Define[special, special]("py.special")
 )
 
+var celeryWorker = []string{"-m", "celery", "-A", "peer", "worker", "-Q", "py", "--pool", "solo", "--without-mingle", "--without-gossip"}
+
 func pyPlus(n int) task.Step { return pyAdd.PipedWith(pair{Y: n}) }
 
 func TestWithCelery(t *testing.T) {
@@ -74,7 +76,7 @@ func TestWithCelery(t *testing.T) {
 			s := map[string]func(*testing.T, string) *scene{"redis": withRedis, "rpc": byReply}[backend](t, fmt.Sprintf(shared, kind))
 			sh := s.shell()
 			sh.Write("celeryconfig.py", sh.Run("export", "--format", "celery").OK().Stdout)
-			s.python(sh, s.pythonCommand(sh, "-m", "celery", "-A", "peer", "worker", "-Q", "py", "--pool", "solo", "--without-mingle", "--without-gossip"))
+			s.python(sh, s.pythonCommand(sh, celeryWorker...))
 			s.workForPython()
 
 			goCallsPython(s)

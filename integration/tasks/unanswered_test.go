@@ -2,6 +2,7 @@ package tasks_test
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"strings"
@@ -98,14 +99,14 @@ func TestGetWaitsForATaskThatRunsPastItsExpiry(t *testing.T) {
 }
 
 func TestAClientWithRedisGetsResultsFromWorkersWithout(t *testing.T) {
-	s := withRedis(t, strings.ReplaceAll(shared, "%s", "quorum"))
+	s := withRedis(t, fmt.Sprintf(shared, "quorum"))
 	s.config.Results = task.ResultsByReply
 	s.work(nil)
 	plain := *s
 	plain.redis = nil
 	sh := plain.shell()
 	sh.Write("celeryconfig.py", sh.Run("export", "--format", "celery").OK().Stdout)
-	s.python(sh, plain.pythonCommand(sh, "-m", "celery", "-A", "peer", "worker", "-Q", "py", "--pool", "solo", "--without-mingle", "--without-gossip"))
+	s.python(sh, plain.pythonCommand(sh, celeryWorker...))
 
 	res := start[int](s, task.Chain(add.With(pair{1, 1}), pyPlus(1)))
 	require.Equal(t, 3, get(s, res))
@@ -154,4 +155,29 @@ func TestARedisOutageWritesNothingToStderr(t *testing.T) {
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), envRedis+"="+redis.URL), t.Output(), &stderr
 	require.NoError(t, cmd.Run())
 	require.Empty(t, stderr.String())
+}
+
+func TestACallerIsToldThatPythonKeepsItsResultsOutOfReach(t *testing.T) {
+	t.Parallel()
+	for backend, clientHasRedis := range map[string]bool{"disabled": true, "redis": false} {
+		t.Run(backend, func(t *testing.T) {
+			s := withRedis(t, fmt.Sprintf(shared, "quorum"))
+			sh := s.shell()
+			sh.Write("celeryconfig.py", sh.Run("export", "--format", "celery").OK().Stdout)
+			cmd := s.pythonCommand(sh, celeryWorker...)
+			if clientHasRedis {
+				cmd.Env = append(cmd.Env, "BACKEND=")
+			} else {
+				s.config.Results = task.ResultsByReply
+				s.client = s.newClient(s.config)
+			}
+			s.python(sh, cmd)
+			testbed.Eventually(t, "the worker answers", func() bool {
+				return strings.Contains(sh.Run("control", "active_queues").Stdout, "py")
+			})
+			_, err := start[int](s, pyAdd.With(pair{1, 1})).Get(s.ctx)
+			require.ErrorIs(t, err, task.ErrNoResult)
+			require.ErrorContains(t, err, backend)
+		})
+	}
 }
