@@ -38,7 +38,7 @@ func (c *checker) checkIgnored() {
 func (c *checker) checkTimeout(q *Queue) {
 	if ms, set := c.effective(q, argConsumerTimeout).(int64); set && ms < q.Timeout.Milliseconds() {
 		c.warn(&q.Origin, "timeout", ruleIgnoredSetting,
-			fmt.Sprintf("a handler that runs past %s, the queue's consumer timeout, cannot ack, so its message is handled again", FormatDuration(time.Duration(ms)*time.Millisecond)),
+			fmt.Sprintf("a handler that runs past %s, the queue's consumer timeout, loses its hold on the message, which another consumer may then handle again", FormatDuration(time.Duration(ms)*time.Millisecond)),
 			fmt.Sprintf("raise consumer-timeout to %d, in a policy or as an x- argument", q.consumerTimeout()))
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -123,7 +124,7 @@ func (c *channel) tryQueue(q *topology.QueueObject) error {
 // inspect returns a queue's ready messages and consumers as of now.
 func (c *channel) inspect(name string) (queue amqp.Queue, err error) {
 	err = c.call(func(ch *amqp.Channel) error {
-		queue, err = ch.QueueDeclarePassive(name, false, false, false, false, nil)
+		queue, err = move.Inspect(ch, name)
 		return err
 	})
 	return queue, err
