@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"sync/atomic"
 
 	"github.com/urfave/cli/v3"
@@ -49,7 +48,7 @@ func (in *invocation) reconciler(topo *topology.Topology) (*reconcile.Reconciler
 }
 
 func runApply(ctx context.Context, in *invocation) error {
-	topo, seen, err := in.loadAndRead(ctx)
+	topo, err := in.topology()
 	if err != nil {
 		return err
 	}
@@ -67,7 +66,7 @@ func runApply(ctx context.Context, in *invocation) error {
 	done, err := r.Apply(ctx, reconcile.ApplyOptions{
 		Migrate: in.Bool("migrate"), PruneBindings: in.Bool("prune-bindings"), Prune: in.Bool("prune"),
 		AMQPOnly: in.Bool("amqp-only"), Wait: in.duration("wait"), DrainTimeout: in.duration("drain-timeout"),
-		PublishersPaused: in.Bool("publishers-paused"), Seen: seen,
+		PublishersPaused: in.Bool("publishers-paused"),
 		Confirm: func(plan *reconcile.Plan) error {
 			stop()
 			defer func() { stop = showProgress() }()
@@ -89,26 +88,6 @@ func runApply(ctx context.Context, in *invocation) error {
 		return err
 	}
 	return errors.Join(in.writeApplied(done, err == nil), err)
-}
-
-// loadAndRead reads the broker while the file loads, since with nothing to change
-// those two are all the work. live is nil unless the URL settles which vhost it
-// is, and after a failed read, which Apply then repeats and reports.
-func (in *invocation) loadAndRead(ctx context.Context) (topo *topology.Topology, live *reconcile.Live, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	var reading sync.WaitGroup
-	if r, err := in.reconciler(nil); err == nil && r.VHost() != "/" && !in.Bool("amqp-only") && in.duration("wait") == 0 {
-		reading.Go(func() {
-			defer r.Close()
-			live, _ = r.Read(ctx)
-		})
-	}
-	if topo, err = in.topology(); err != nil {
-		cancel()
-	}
-	reading.Wait()
-	return topo, live, err
 }
 
 // confirmMigrations names the publishers that must be paused, and on a terminal asks.

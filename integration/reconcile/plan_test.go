@@ -1,7 +1,9 @@
 package reconcile_test
 
 import (
+	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -10,6 +12,21 @@ import (
 	"github.com/amqproute/amqproute/integration/clitest"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
+
+// So many bindings are read exchange by exchange.
+func TestPlanSeesEveryBindingOfALargeTopology(t *testing.T) {
+	s := newSite(t)
+	keys := make([]string, 600)
+	for i := range keys {
+		keys[i] = fmt.Sprint("k", i)
+	}
+	text := fmt.Sprintf(`
+exchanges: {"a/b %%": {type: direct}, "..": {type: direct, bindings: [{exchange: amq.fanout}]}}
+queues: {q: {type: classic, dead_letter: none, bindings: [{exchange: "a/b %%", keys: [%s]}, {exchange: "..", keys: [k]}]}}`, strings.Join(keys, ","))
+	s.apply(text)
+	require.NoError(t, s.channel().QueueBind("q", "extra", "amq.topic", false, nil))
+	require.Equal(t, []string{"remove binding amq.topic -> q (key extra)"}, lines(s.plan(text)))
+}
 
 func TestPlanCommand(t *testing.T) {
 	s := newSite(t)

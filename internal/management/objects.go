@@ -1,6 +1,11 @@
 package management
 
-import "context"
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
 
 // withoutStats makes a list current, and several times cheaper.
 const withoutStats = "?disable_stats=true"
@@ -58,6 +63,25 @@ func (c *Client) Queues(ctx context.Context, vhost string) ([]Queue, error) {
 // Bindings lists a vhost's bindings, those of the default exchange included.
 func (c *Client) Bindings(ctx context.Context, vhost string) ([]Binding, error) {
 	return get[[]Binding](ctx, c, path("bindings", vhost))
+}
+
+// BindingsFrom lists the bindings out of the exchanges, the default one aside,
+// with a request for each.
+func (c *Client) BindingsFrom(ctx context.Context, vhost string, exchanges []Exchange) ([]Binding, error) {
+	lists := make([][]Binding, len(exchanges))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(maxConnections / 2)
+	for i, e := range exchanges {
+		if e.Name == "" {
+			continue
+		}
+		group.Go(func() (err error) {
+			lists[i], err = get[[]Binding](ctx, c, path("exchanges", vhost, e.Name, "bindings", "source"))
+			return err
+		})
+	}
+	err := group.Wait()
+	return slices.Concat(lists...), err
 }
 
 // Policies lists a vhost's policies.

@@ -78,12 +78,9 @@ func (r *run) apply(ctx context.Context) (*Plan, error) {
 	if err := r.awaitBroker(ctx); err != nil {
 		return nil, err
 	}
-	var err error
-	live := r.opts.Seen
-	if live == nil || live.VHost != r.vhost {
-		if live, err = r.Read(ctx); err != nil {
-			return nil, err
-		}
+	live, err := r.Read(ctx)
+	if err != nil {
+		return nil, err
 	}
 	d := compare(r.topo, live)
 	if idle := len(r.work(d.plan)) == 0; idle || live.Missing {

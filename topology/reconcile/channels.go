@@ -15,8 +15,9 @@ import (
 )
 
 // maxChannels is how many calls are in flight at once. The broker serves each
-// channel in turn, and writes concurrent declarations to disk together.
-const maxChannels = 256
+// channel in turn, and writes concurrent declarations to disk together. Beyond
+// this many, opening the channels costs more than it gains.
+const maxChannels = 96
 
 // channel makes calls on an AMQP channel, from one goroutine at a time. A
 // refusal closes an AMQP channel, so the next call opens another.

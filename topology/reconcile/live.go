@@ -55,9 +55,10 @@ func (r *Reconciler) read(ctx context.Context) (*Live, error) {
 		errs               [5]error
 		reading            sync.WaitGroup
 	)
-	reading.Go(func() { exchanges, errs[0] = r.api.Exchanges(ctx, r.vhost) })
+	listExchanges := sync.OnceValues(func() ([]management.Exchange, error) { return r.api.Exchanges(ctx, r.vhost) })
+	reading.Go(func() { exchanges, errs[0] = listExchanges() })
 	reading.Go(func() { queues, errs[1] = r.api.Queues(ctx, r.vhost) })
-	reading.Go(func() { live.bindings, errs[2] = r.api.Bindings(ctx, r.vhost) })
+	reading.Go(func() { live.bindings, errs[2] = r.readBindings(ctx, listExchanges) })
 	reading.Go(func() { policies, errs[3] = r.api.Policies(ctx, r.vhost) })
 	reading.Go(func() { operator, errs[4] = r.api.OperatorPolicies(ctx, r.vhost) })
 	reading.Wait()
@@ -71,6 +72,24 @@ func (r *Reconciler) read(ctx context.Context) (*Live, error) {
 	live.addBindings()
 	live.Objects.Policies, live.Objects.OperatorPolicies = policyObjects(policies), policyObjects(operator)
 	return live, nil
+}
+
+// readBindings asks for each exchange's bindings side by side, if there are many
+// for each. The broker spends one core on a list, and this is its longest by far.
+func (r *Reconciler) readBindings(ctx context.Context, listExchanges func() ([]management.Exchange, error)) ([]management.Binding, error) {
+	const worthARequest = 50 // bindings
+	pays := func(exchanges int) bool { return len(r.topo.Objects().Bindings) > worthARequest*exchanges }
+	if r.topo == nil || !pays(1+len(r.topo.Objects().Exchanges)) {
+		return r.api.Bindings(ctx, r.vhost)
+	}
+	exchanges, err := listExchanges()
+	if err == nil && pays(len(exchanges)) {
+		// The whole list settles any doubt, as over an exchange that has just gone.
+		if bindings, err := r.api.BindingsFrom(ctx, r.vhost, exchanges); err == nil {
+			return bindings, nil
+		}
+	}
+	return r.api.Bindings(ctx, r.vhost)
 }
 
 // isBuiltin reports whether a name is one that only the broker can declare.

@@ -44,10 +44,6 @@ type ApplyOptions struct {
 	// DrainTimeout is how long a migration waits for a queue that has stopped
 	// draining, and the longest delay that pruning waits out in a retry queue.
 	DrainTimeout time.Duration
-	// Seen, if it is a fresh [Reconciler.Read] of the same vhost, is used in place of
-	// the first read. It can only show that there is nothing to do: a run that
-	// changes anything reads again when its turn has come.
-	Seen *Live
 	// Confirm, if set, sees a plan that migrates before anything is changed. An
 	// error from it ends the run.
 	Confirm func(*Plan) error
