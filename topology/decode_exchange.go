@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 var (
@@ -41,10 +42,10 @@ func (l *loader) decodeExchange(e entry) *Exchange {
 	}
 	arguments := newArguments(m.get("arguments"), &x.Origin)
 	if v := m.get("alternate"); v.present() {
-		arguments.set(argAlternate, v, v.shortText())
+		arguments.set(arg.Alternate, v, v.shortText())
 	}
 	x.Arguments = arguments.table
-	x.Alternate, _ = x.Arguments[argAlternate].(string)
+	x.Alternate, _ = x.Arguments[arg.Alternate].(string)
 	x.Bindings = l.decodeBindings(m.get("bindings"), &x.Origin)
 	l.topology.exchanges[x.Name] = x
 	return x
@@ -134,7 +135,7 @@ func decodeBindingArguments(m mapping, o *Origin) map[string]any {
 		arguments.set(header.name.short(header.key), header.value, header.free(false))
 	}
 	if v := m.get("match"); v.present() && !v.is(unset) {
-		arguments.set(argMatch, v, v.choice(matchModes...))
+		arguments.set(arg.Match, v, v.choice(matchModes...))
 	}
 	return arguments.table
 }

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 	"time"
+
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 var (
@@ -17,8 +19,8 @@ var (
 	concurrencyKeys = []string{"min", "max"}
 
 	queueTypes     = []string{string(Quorum), string(Classic), string(Stream)}
-	overflowModes  = []string{rejectPublish, dropHead, rejectPublishDead}
-	deadStrategies = []string{atLeastOnce, atMostOnce}
+	overflowModes  = []string{arg.RejectPublish, arg.DropHead, arg.RejectPublishDead}
+	deadStrategies = []string{arg.AtLeastOnce, arg.AtMostOnce}
 )
 
 // backstopLimit is the delivery limit of a queue with a dead queue. The consumer
@@ -30,13 +32,13 @@ var argumentKeys = []struct {
 	key, argument string
 	decode        func(value) any
 }{
-	{"ttl", argTTL, func(v value) any { return v.duration(0).Milliseconds() }},
-	{"max_length", argMaxLength, func(v value) any { return v.integer(0, math.MaxInt64) }},
-	{"max_bytes", argMaxBytes, func(v value) any { n, _ := parsed(v, parseSize, "10MB"); return n }},
-	{"overflow", argOverflow, func(v value) any { return v.choice(overflowModes...) }},
-	{"max_priority", argMaxPriority, func(v value) any { return v.integer(0, math.MaxUint8) }},
-	{"single_active_consumer", argSingleActive, func(v value) any { return v.boolean(false) }},
-	{"delivery_limit", argDeliveryLimit, func(v value) any { return v.integer(-1, math.MaxInt64) }},
+	{"ttl", arg.TTL, func(v value) any { return v.duration(0).Milliseconds() }},
+	{"max_length", arg.MaxLength, func(v value) any { return v.integer(0, math.MaxInt64) }},
+	{"max_bytes", arg.MaxBytes, func(v value) any { n, _ := parsed(v, parseSize, "10MB"); return n }},
+	{"overflow", arg.Overflow, func(v value) any { return v.choice(overflowModes...) }},
+	{"max_priority", arg.MaxPriority, func(v value) any { return v.integer(0, math.MaxUint8) }},
+	{"single_active_consumer", arg.SingleActive, func(v value) any { return v.boolean(false) }},
+	{"delivery_limit", arg.DeliveryLimit, func(v value) any { return v.integer(-1, math.MaxInt64) }},
 }
 
 // decodeDefaults gathers the defaults of all files, which hold for all queues.
@@ -95,7 +97,7 @@ func (l *loader) buildQueue(name string, m mapping, at Position) *Queue {
 	if q.Arguments = arguments.table; q.Arguments == nil {
 		q.Arguments = map[string]any{}
 	}
-	q.SingleActiveConsumer = q.Arguments[argSingleActive] == true
+	q.SingleActiveConsumer = q.Arguments[arg.SingleActive] == true
 	if name != "" {
 		l.checkRawArguments(q)
 	}
@@ -105,13 +107,13 @@ func (l *loader) buildQueue(name string, m mapping, at Position) *Queue {
 
 // checkRawArguments reports the raw arguments that contradict what we send.
 func (l *loader) checkRawArguments(q *Queue) {
-	if raw, ok := q.Arguments[argQueueType]; ok && raw != string(q.Type) {
-		l.invalid(q.at(argumentKey(argQueueType)), ruleInvalidValue,
-			fmt.Sprintf("%s contradicts the queue's type, %s", argQueueType, q.Type), fmt.Sprintf("write type: %v instead", raw))
+	if raw, ok := q.Arguments[arg.QueueType]; ok && raw != string(q.Type) {
+		l.invalid(q.at(argumentKey(arg.QueueType)), ruleInvalidValue,
+			fmt.Sprintf("%s contradicts the queue's type, %s", arg.QueueType, q.Type), fmt.Sprintf("write type: %v instead", raw))
 	}
-	if _, ok := q.Arguments[argDeadExchange]; ok && q.DeadLetter.Mode == Auto && !q.External {
-		l.invalid(q.at(argumentKey(argDeadExchange)), ruleInvalidValue,
-			argDeadExchange+" contradicts dead_letter: auto, the default", "write dead_letter: {exchange: NAME} instead")
+	if _, ok := q.Arguments[arg.DeadExchange]; ok && q.DeadLetter.Mode == Auto && !q.External {
+		l.invalid(q.at(argumentKey(arg.DeadExchange)), ruleInvalidValue,
+			arg.DeadExchange+" contradicts dead_letter: auto, the default", "write dead_letter: {exchange: NAME} instead")
 	}
 }
 
@@ -123,13 +125,13 @@ func (q *Queue) addSafeArguments(overflow, strategy, limit bool) {
 			q.Arguments[name] = content
 		}
 	}
-	q.Arguments[argQueueType] = string(q.Type)
-	add(q.DeadLetter.Mode == Auto, argDeadExchange, Inlet(deadName(q.Name)))
+	q.Arguments[arg.QueueType] = string(q.Type)
+	add(q.DeadLetter.Mode == Auto, arg.DeadExchange, Inlet(deadName(q.Name)))
 	deadLetters := q.Type == Quorum && q.DeadLetter.Mode != None
-	add(overflow && (deadLetters || q.hasLengthLimit()), argOverflow, rejectPublish)
-	add(strategy && deadLetters && q.Arguments[argOverflow] == rejectPublish, argDeadStrategy, atLeastOnce)
-	add(limit && deadLetters && q.DeadLetter.Mode == Auto, argDeliveryLimit, backstopLimit)
-	add(q.Type != Stream && q.Timeout > longTimeout, argConsumerTimeout, q.consumerTimeout())
+	add(overflow && (deadLetters || q.hasLengthLimit()), arg.Overflow, arg.RejectPublish)
+	add(strategy && deadLetters && q.Arguments[arg.Overflow] == arg.RejectPublish, arg.DeadStrategy, arg.AtLeastOnce)
+	add(limit && deadLetters && q.DeadLetter.Mode == Auto, arg.DeliveryLimit, backstopLimit)
+	add(q.Type != Stream && q.Timeout > longTimeout, arg.ConsumerTimeout, q.consumerTimeout())
 }
 
 // longTimeout is the longest handler run that safely fits into the broker's
@@ -153,15 +155,15 @@ func (q *Queue) decodeDeadLetter(v value, arguments *arguments) (keepsStrategy b
 		m := v.mapping("dead_letter", deadLetterKeys)
 		exchange, key, strategy := m.require(v, "dead_letter", "exchange", "NAME"), m.get("key"), m.get("strategy")
 		q.DeadLetter = DeadLetter{Mode: Custom, Exchange: exchange.shortText(), Key: key.shortText()}
-		arguments.set(argDeadExchange, v, q.DeadLetter.Exchange)
+		arguments.set(arg.DeadExchange, v, q.DeadLetter.Exchange)
 		if key.present() {
-			arguments.set(argDeadKey, key, q.DeadLetter.Key)
+			arguments.set(arg.DeadKey, key, q.DeadLetter.Key)
 		}
 		if strategy.is(unset) {
 			return false
 		}
 		if strategy.present() {
-			arguments.set(argDeadStrategy, strategy, strategy.choice(deadStrategies...))
+			arguments.set(arg.DeadStrategy, strategy, strategy.choice(deadStrategies...))
 		}
 	case v.is("none"):
 		q.DeadLetter.Mode = None

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // The delay ladder writes a delay in binary. Level n is a headers exchange and
@@ -101,12 +102,12 @@ func (o *Objects) addLadder(t *Topology) {
 func (o *Objects) addDelayExchange(name, alternate string) {
 	o.Exchanges = append(o.Exchanges, ExchangeObject{
 		Purpose: Purpose{Role: RoleDelay}, Name: name, Type: routing.Headers, Durable: true,
-		Arguments: map[string]any{argAlternate: alternate},
+		Arguments: map[string]any{arg.Alternate: alternate},
 	})
 }
 
 func (o *Objects) addDelayBinding(exchange, queue, header string, purpose Purpose) {
 	o.Bindings = append(o.Bindings, BindingObject{
-		Purpose: purpose, Source: exchange, Destination: queue, Arguments: map[string]any{argMatch: "all", header: true},
+		Purpose: purpose, Source: exchange, Destination: queue, Arguments: map[string]any{arg.Match: "all", header: true},
 	})
 }

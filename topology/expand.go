@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // unreachableLimit is the delivery limit of generated queues. It is positive
@@ -108,31 +109,31 @@ func (o *Objects) addInlet(queue string, purpose Purpose) {
 // hands it to the next exchange, keeping it until that is confirmed.
 func (o *Objects) addWaitingQueue(name string, delay time.Duration, next string, purpose Purpose) {
 	o.Queues = append(o.Queues, QueueObject{Purpose: purpose, Name: name, Type: Quorum, Durable: true, Arguments: map[string]any{
-		argQueueType:     string(Quorum),
-		argTTL:           delay.Milliseconds(),
-		argDeadExchange:  next,
-		argDeadStrategy:  atLeastOnce,
-		argOverflow:      rejectPublish,
-		argDeliveryLimit: unreachableLimit,
+		arg.QueueType:     string(Quorum),
+		arg.TTL:           delay.Milliseconds(),
+		arg.DeadExchange:  next,
+		arg.DeadStrategy:  arg.AtLeastOnce,
+		arg.Overflow:      arg.RejectPublish,
+		arg.DeliveryLimit: unreachableLimit,
 	}})
 }
 
 func (o *Objects) addDeadQueue(name, owner string) {
 	purpose := Purpose{RoleDead, owner}
 	o.Queues = append(o.Queues, QueueObject{Purpose: purpose, Name: name, Type: Quorum, Durable: true, Arguments: map[string]any{
-		argQueueType:     string(Quorum),
-		argDeliveryLimit: unreachableLimit,
+		arg.QueueType:     string(Quorum),
+		arg.DeliveryLimit: unreachableLimit,
 		// Should a policy limit its length, the oldest parked messages are not dropped.
-		argOverflow: rejectPublish,
+		arg.Overflow: arg.RejectPublish,
 	}})
 	o.addInlet(name, purpose)
 }
 
 func (q *Queue) hasLengthLimit() bool {
-	return q.Type != Stream && (q.Arguments[argMaxLength] != nil || q.Arguments[argMaxBytes] != nil)
+	return q.Type != Stream && (q.Arguments[arg.MaxLength] != nil || q.Arguments[arg.MaxBytes] != nil)
 }
 
 func (q *Queue) rejectsWhenFull() bool {
-	overflow := q.Arguments[argOverflow]
-	return q.hasLengthLimit() && (overflow == rejectPublish || overflow == rejectPublishDead)
+	overflow := q.Arguments[arg.Overflow]
+	return q.hasLengthLimit() && (overflow == arg.RejectPublish || overflow == arg.RejectPublishDead)
 }

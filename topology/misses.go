@@ -10,6 +10,7 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // miss is how far a message is from matching, with the first reason why.
@@ -180,7 +181,7 @@ func headersMiss(arguments, headers map[string]any) miss {
 
 func headerMiss(name string, want any, headers map[string]any) miss {
 	got, present := headers[name]
-	rule := routing.NewHeaderRule(map[string]any{argMatch: "all-with-x", name: want})
+	rule := routing.NewHeaderRule(map[string]any{arg.Match: "all-with-x", name: want})
 	switch {
 	case rule.Matches(headers):
 		return miss{}

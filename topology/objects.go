@@ -1,6 +1,9 @@
 package topology
 
-import "github.com/amqproute/amqproute/routing"
+import (
+	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
+)
 
 // Objects is the content of a vhost in the broker's own terms. A file expands
 // into it and a live broker loads into it. In argument tables, whole numbers
@@ -101,14 +104,14 @@ func (o *Objects) compile(routes []routing.Route) *routing.Table {
 	}
 	for _, e := range o.Exchanges {
 		if _, builtin := builtinKind(e.Name); !builtin {
-			alternate, _ := e.Arguments[argAlternate].(string)
+			alternate, _ := e.Arguments[arg.Alternate].(string)
 			config.Exchanges = append(config.Exchanges, routing.Exchange{Name: e.Name, Kind: e.Type, Alternate: alternate})
 		}
 	}
 	policies := NewPolicySet(o.Policies)
 	for i, e := range config.Exchanges {
 		if applied := policies.matching(e.Name, "exchanges"); e.Alternate == "" && len(applied) > 0 {
-			config.Exchanges[i].Alternate, _ = applied[0].Definition[argAlternate].(string)
+			config.Exchanges[i].Alternate, _ = applied[0].Definition[arg.Alternate].(string)
 		}
 	}
 	for i, q := range o.Queues {

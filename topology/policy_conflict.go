@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"regexp"
 	"time"
+
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // PolicyConflict is a policy setting that defeats a retry, delay or dead queue.
@@ -110,14 +112,14 @@ func (p policyPair) conflict(q QueueObject) PolicyConflict {
 func (p policyPair) harm(q QueueObject) (key, effect string, drops bool) {
 	overflow, _ := p.get("overflow") // on a quorum queue, it beats the argument
 	switch {
-	case q.Arguments[argDeadStrategy] == atLeastOnce && overflow != nil && overflow != rejectPublish:
+	case q.Arguments[arg.DeadStrategy] == arg.AtLeastOnce && overflow != nil && overflow != arg.RejectPublish:
 		return "overflow", "turns at-least-once dead-lettering off, so messages can be dropped on the way", true
 	case !q.Generated():
 		return "", "", false
 	case p.has("expires"):
 		return "expires", "deletes the queue with its messages, since it has no consumer", true
 	case q.Role == RoleDead:
-		return p.harmToDeadQueue(q, cmp.Or(overflow, q.Arguments[argOverflow]) == rejectPublish)
+		return p.harmToDeadQueue(q, cmp.Or(overflow, q.Arguments[arg.Overflow]) == arg.RejectPublish)
 	case p.has("dead-letter-routing-key"):
 		return "dead-letter-routing-key", "replaces the routing key of the messages that wait there", false
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // checkDeadEnds reports the dead-letter and alternate exchanges that lead nowhere.
@@ -22,11 +23,11 @@ func (c *checker) checkDeadEnds() {
 	}
 	for _, e := range c.Exchanges {
 		if e.Alternate != "" {
-			usable(&e.Origin, argumentKey(argAlternate), "alternate exchange", e.Alternate)
+			usable(&e.Origin, argumentKey(arg.Alternate), "alternate exchange", e.Alternate)
 		}
 	}
 	for _, p := range c.Policies {
-		for _, key := range []string{argAlternate, "dead-letter-exchange"} {
+		for _, key := range []string{arg.Alternate, "dead-letter-exchange"} {
 			if name, _ := p.Definition[key].(string); name != "" {
 				usable(&p.Origin, "definition", key, name)
 			}
@@ -34,8 +35,8 @@ func (c *checker) checkDeadEnds() {
 	}
 	traced := map[address]bool{} // whether it is lost; queues often share one
 	for _, q := range c.Queues {
-		exchange, deadLetters := c.effective(q, argDeadExchange).(string)
-		at := argumentKey(argDeadExchange)
+		exchange, deadLetters := c.effective(q, arg.DeadExchange).(string)
+		at := argumentKey(arg.DeadExchange)
 		if !deadLetters || q.DeadLetter.Mode == Auto || !q.has(at) && !leads[exchange] ||
 			exchange != "" && !usable(&q.Origin, at, "dead-letter exchange", exchange) {
 			continue
@@ -88,11 +89,11 @@ type address struct{ exchange, key string }
 // deadLetterAddresses returns where a queue's dead letters go. Without a fixed
 // key they keep their own, for which an example of each binding's key stands.
 func (c *checker) deadLetterAddresses(q *Queue) []address {
-	exchange, deadLetters := c.effective(q, argDeadExchange).(string)
+	exchange, deadLetters := c.effective(q, arg.DeadExchange).(string)
 	if !deadLetters {
 		return nil
 	}
-	if key, fixed := c.effective(q, argDeadKey).(string); fixed || c.kind(exchange) == routing.Fanout {
+	if key, fixed := c.effective(q, arg.DeadKey).(string); fixed || c.kind(exchange) == routing.Fanout {
 		return []address{{exchange, key}}
 	}
 	var addresses []address
@@ -137,7 +138,7 @@ const finished = -1
 
 func (s *cycleSearch) visit(name string) {
 	q, declared := s.queues[name]
-	if !declared || s.effective(q, argTTL) == nil {
+	if !declared || s.effective(q, arg.TTL) == nil {
 		return
 	}
 	if start, seen := s.depth[name]; seen {
@@ -164,7 +165,7 @@ func (s *cycleSearch) reportLoop(start int) {
 		return
 	}
 	q := s.queues[s.path[start]]
-	s.warn(&q.Origin, argumentKey(argDeadExchange), ruleExpiryCycle,
+	s.warn(&q.Origin, argumentKey(arg.DeadExchange), ruleExpiryCycle,
 		fmt.Sprintf("a message that expires in %s comes back to %q, and the broker drops it", quoteAll(s.path[start:]), q.Name),
 		"remove the ttl of one queue in the loop, or replace the loop with retry")
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 func (c *checker) checkPolicies() {
@@ -79,7 +81,7 @@ func (c *checker) checkDefinition(p *Policy) {
 		switch {
 		case hasPrefix:
 			c.fail(&p.Origin, "definition", ruleRefused, fmt.Sprintf("RabbitMQ refuses %s in a policy", key), "policy keys have no x- prefix")
-		case !known && slices.Contains([]string{argQueueType, argMaxPriority, argSingleActive}, "x-"+key):
+		case !known && slices.Contains([]string{arg.QueueType, arg.MaxPriority, arg.SingleActive}, "x-"+key):
 			c.fail(&p.Origin, "definition", ruleRefused, "a policy cannot set "+key, "set it on each queue, or under defaults")
 		case !known && !isArgument:
 			c.warn(&p.Origin, "definition", ruleUnknownArgument, fmt.Sprintf("RabbitMQ refuses the policy key %q unless a plugin adds it", key),

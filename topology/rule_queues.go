@@ -6,13 +6,15 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // checkIgnored reports the settings that are accepted and do nothing.
 func (c *checker) checkIgnored() {
 	for _, e := range c.Exchanges {
 		for _, name := range slices.Sorted(maps.Keys(e.Arguments)) {
-			misspelt := name != argAlternate && strings.HasSuffix(fold(name), argAlternate)
+			misspelt := name != arg.Alternate && strings.HasSuffix(fold(name), arg.Alternate)
 			if misspelt {
 				c.warn(&e.Origin, argumentKey(name), ruleUnknownArgument, fmt.Sprintf("RabbitMQ ignores %q", name), "write alternate: NAME instead")
 			} else if strings.HasPrefix(name, "x-") && e.Type.Predictable() {
@@ -36,7 +38,7 @@ func (c *checker) checkIgnored() {
 
 // checkTimeout reports a handler timeout that the broker would not wait for.
 func (c *checker) checkTimeout(q *Queue) {
-	if ms, set := c.effective(q, argConsumerTimeout).(int64); set && ms < q.Timeout.Milliseconds() {
+	if ms, set := c.effective(q, arg.ConsumerTimeout).(int64); set && ms < q.Timeout.Milliseconds() {
 		c.warn(&q.Origin, "timeout", ruleIgnoredSetting,
 			fmt.Sprintf("a handler that runs past %s, the queue's consumer timeout, loses its hold on the message, which another consumer may then handle again", FormatDuration(time.Duration(ms)*time.Millisecond)),
 			fmt.Sprintf("raise consumer-timeout to %d, in a policy or as an x- argument", q.consumerTimeout()))
@@ -55,8 +57,8 @@ func (c *checker) checkIgnoredArguments(q *Queue) {
 				c.suggest(name, maps.Keys(settings), "remove it, or ignore this rule if a plugin reads it"))
 		}
 	}
-	if q.Arguments[argDeadStrategy] == atLeastOnce && (c.effective(q, argOverflow) != rejectPublish || c.effective(q, argDeadExchange) == nil) {
-		c.warn(&q.Origin, argumentKey(argDeadStrategy), ruleIgnoredSetting,
+	if q.Arguments[arg.DeadStrategy] == arg.AtLeastOnce && (c.effective(q, arg.Overflow) != arg.RejectPublish || c.effective(q, arg.DeadExchange) == nil) {
+		c.warn(&q.Origin, argumentKey(arg.DeadStrategy), ruleIgnoredSetting,
 			"at-least-once works only with a dead-letter exchange and overflow: reject-publish", "add what is missing, or remove the strategy")
 	}
 }
@@ -69,19 +71,19 @@ func (c *checker) checkLoss() {
 		}
 		c.checkDeliveryLimit(q)
 		if q.Type == Classic && q.rejectsWhenFull() {
-			key := argMaxLength
+			key := arg.MaxLength
 			if q.Arguments[key] == nil {
-				key = argMaxBytes
+				key = arg.MaxBytes
 			}
 			c.warn(&q.Origin, argumentKey(key), ruleMessageLoss,
 				"a classic queue that is over its limit when the broker restarts drops the excess, even with reject-publish", "make it a quorum queue")
 		}
-		if q.Type == Quorum && q.DeadLetter.Mode == Auto && q.Arguments[argDeadStrategy] != atLeastOnce {
+		if q.Type == Quorum && q.DeadLetter.Mode == Auto && q.Arguments[arg.DeadStrategy] != arg.AtLeastOnce {
 			c.warn(&q.Origin, "overflow", ruleMessageLoss,
 				"the broker can drop a message on its way to the dead queue, because at-least-once dead-lettering is off",
 				"remove overflow and x-dead-letter-strategy, whose defaults turn it on")
 		}
-		if len(q.Retry.Delays) > 0 && (q.AutoDelete || !q.Durable || c.effective(q, argExpires) != nil) {
+		if len(q.Retry.Delays) > 0 && (q.AutoDelete || !q.Durable || c.effective(q, arg.Expires) != nil) {
 			c.warn(&q.Origin, "retry", ruleMessageLoss, "this queue can vanish with its messages, and its retries then have nowhere to return to",
 				"make it durable, with no auto_delete or x-expires, or remove retry")
 		}
@@ -90,10 +92,10 @@ func (c *checker) checkLoss() {
 
 func (c *checker) checkDeliveryLimit(q *Queue) {
 	const defaultLimit, beyondReach = 20, 1_000_000
-	if q.Type != Quorum || c.effective(q, argDeadExchange) != nil {
+	if q.Type != Quorum || c.effective(q, arg.DeadExchange) != nil {
 		return
 	}
-	limit, set := c.effective(q, argDeliveryLimit).(int64)
+	limit, set := c.effective(q, arg.DeliveryLimit).(int64)
 	if !set && !c.broker.before(version{4, 0, 0}) {
 		limit, set = defaultLimit, true
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // reach holds what can receive a message, found by following bindings from each
@@ -32,8 +33,8 @@ func (c *checker) checkReachable() {
 		}
 	}
 	for _, q := range c.Queues {
-		exchange, deadLetters := c.effective(q, argDeadExchange).(string)
-		if key, _ := c.effective(q, argDeadKey).(string); deadLetters && exchange == "" {
+		exchange, deadLetters := c.effective(q, arg.DeadExchange).(string)
+		if key, _ := c.effective(q, arg.DeadKey).(string); deadLetters && exchange == "" {
 			r.queues[key] = true
 		} else if deadLetters {
 			r.enter(exchange, "#")

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // setting describes a queue argument that RabbitMQ knows.
@@ -55,19 +56,19 @@ var (
 )
 
 var settings = map[string]setting{
-	argQueueType:                      {allTypes, nil, textForm},
-	argTTL:                            {notStream, nil, wholeForm(0, maxTTL.Milliseconds())},
-	argExpires:                        {notStream, nil, wholeForm(1, maxTTL.Milliseconds())},
-	argMaxLength:                      {notStream, nil, countForm},
-	argMaxBytes:                       {allTypes, nil, countForm},
-	argOverflow:                       {notStream, nil, wordForm(overflowModes...)},
-	argSingleActive:                   {notStream, nil, truthForm},
-	argDeadExchange:                   {notStream, nil, textForm},
-	argDeadKey:                        {notStream, nil, textForm},
-	argDeadStrategy:                   {onlyQuorum, nil, wordForm(deadStrategies...)},
-	argDeliveryLimit:                  {onlyQuorum, nil, wholeForm(-1, math.MaxInt64)},
-	argMaxPriority:                    {onlyClassic, nil, wholeForm(0, math.MaxUint8)},
-	argConsumerTimeout:                {notStream, onlyStream, countForm},
+	arg.QueueType:                     {allTypes, nil, textForm},
+	arg.TTL:                           {notStream, nil, wholeForm(0, maxTTL.Milliseconds())},
+	arg.Expires:                       {notStream, nil, wholeForm(1, maxTTL.Milliseconds())},
+	arg.MaxLength:                     {notStream, nil, countForm},
+	arg.MaxBytes:                      {allTypes, nil, countForm},
+	arg.Overflow:                      {notStream, nil, wordForm(overflowModes...)},
+	arg.SingleActive:                  {notStream, nil, truthForm},
+	arg.DeadExchange:                  {notStream, nil, textForm},
+	arg.DeadKey:                       {notStream, nil, textForm},
+	arg.DeadStrategy:                  {onlyQuorum, nil, wordForm(deadStrategies...)},
+	arg.DeliveryLimit:                 {onlyQuorum, nil, wholeForm(-1, math.MaxInt64)},
+	arg.MaxPriority:                   {onlyClassic, nil, wholeForm(0, math.MaxUint8)},
+	arg.ConsumerTimeout:               {notStream, onlyStream, countForm},
 	"x-queue-leader-locator":          {allTypes, nil, wordForm("client-local", "balanced", "random", "least-leaders", "min-masters")},
 	"x-queue-master-locator":          {onlyClassic, nil, textForm},
 	"x-queue-mode":                    {onlyClassic, nil, wordForm("default", "lazy")},
@@ -90,8 +91,8 @@ var settings = map[string]setting{
 func (r *report) checkSettings(t *Topology) {
 	for _, e := range t.Exchanges {
 		r.checkReserved(&e.Origin, e.Name, e.External)
-		if alternate := e.Arguments[argAlternate]; alternate != nil && !textForm.accepts(alternate) {
-			r.fail(&e.Origin, argumentKey(argAlternate), ruleRefused, argAlternate+" must be a text", "write alternate: NAME instead")
+		if alternate := e.Arguments[arg.Alternate]; alternate != nil && !textForm.accepts(alternate) {
+			r.fail(&e.Origin, argumentKey(arg.Alternate), ruleRefused, arg.Alternate+" must be a text", "write alternate: NAME instead")
 		}
 	}
 	for _, q := range t.Queues {
@@ -103,9 +104,9 @@ func (r *report) checkSettings(t *Topology) {
 	}
 	for _, b := range t.allBindings() {
 		kind, _ := t.kindOf(b.Exchange)
-		mode, form := b.Arguments[argMatch], wordForm(matchModes...)
+		mode, form := b.Arguments[arg.Match], wordForm(matchModes...)
 		if kind == routing.Headers && !reported(mode) && !form.accepts(mode) {
-			r.fail(&b.Origin, argumentKey(argMatch), ruleRefused, argMatch+" must be "+form.description, "write match: all or match: any")
+			r.fail(&b.Origin, argumentKey(arg.Match), ruleRefused, arg.Match+" must be "+form.description, "write match: all or match: any")
 		}
 	}
 	for _, route := range t.Routes {
@@ -160,12 +161,12 @@ func (r *report) checkQueueArguments(q *Queue) {
 			r.fail(&q.Origin, key, ruleRefused, fmt.Sprintf("RabbitMQ refuses this value for %s", name), "write "+s.form.description)
 		}
 	}
-	if q.Type == Quorum && q.Arguments[argOverflow] == rejectPublishDead {
-		r.fail(&q.Origin, argumentKey(argOverflow), ruleRefused,
+	if q.Type == Quorum && q.Arguments[arg.Overflow] == arg.RejectPublishDead {
+		r.fail(&q.Origin, argumentKey(arg.Overflow), ruleRefused,
 			"a quorum queue accepts reject-publish-dlx, and then drops its oldest messages instead", "write overflow: reject-publish, or type: classic")
 	}
-	if q.Arguments[argDeadKey] != nil && q.Arguments[argDeadExchange] == nil {
-		r.fail(&q.Origin, argumentKey(argDeadKey), ruleRefused, "RabbitMQ refuses a dead-letter key without a dead-letter exchange",
+	if q.Arguments[arg.DeadKey] != nil && q.Arguments[arg.DeadExchange] == nil {
+		r.fail(&q.Origin, argumentKey(arg.DeadKey), ruleRefused, "RabbitMQ refuses a dead-letter key without a dead-letter exchange",
 			"write dead_letter: {exchange: NAME, key: KEY}")
 	}
 }

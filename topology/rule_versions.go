@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/amqproute/amqproute/routing"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // version is a RabbitMQ version. The zero value stands for an unknown one.
@@ -94,10 +95,10 @@ func (c *checker) checkQueueVersion(q *Queue) {
 	if name := "x-queue-leader-locator"; q.Type == Classic && q.Arguments[name] != nil {
 		c.added(version{4, 0, 0}, &q.Origin, argumentKey(name), "refuses "+name+" on a classic queue", "remove it")
 	}
-	if q.Arguments[argDeliveryLimit] == int64(-1) {
-		c.added(version{4, 0, 0}, &q.Origin, argumentKey(argDeliveryLimit), "does not read -1 as no limit", "write a large number, such as 1000000")
+	if q.Arguments[arg.DeliveryLimit] == int64(-1) {
+		c.added(version{4, 0, 0}, &q.Origin, argumentKey(arg.DeliveryLimit), "does not read -1 as no limit", "write a large number, such as 1000000")
 	}
-	if q.Arguments[argDeadStrategy] != nil || len(q.Retry.Delays) > 0 {
+	if q.Arguments[arg.DeadStrategy] != nil || len(q.Retry.Delays) > 0 {
 		c.added(version{3, 10, 0}, &q.Origin, "", "has no at-least-once dead-lettering, which this queue relies on", "upgrade the broker")
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
@@ -44,7 +45,7 @@ func (x *exporter) fold() *folding {
 	retries := map[string][]time.Duration{}
 	for _, q := range x.Live.Objects.Queues {
 		const infix = ".retry."
-		if at := strings.LastIndex(q.Name, infix); at > 0 && q.Arguments[argDeadExchange] == topology.Inlet(q.Name[:at]) {
+		if at := strings.LastIndex(q.Name, infix); at > 0 && q.Arguments[arg.DeadExchange] == topology.Inlet(q.Name[:at]) {
 			if delay, ok := delayIn(q.Name[at+len(infix):]); ok {
 				retries[q.Name[:at]] = append(retries[q.Name[:at]], delay)
 			}
@@ -68,8 +69,8 @@ func delayIn(text string) (time.Duration, bool) {
 
 func (f *folding) foldQueue(q topology.QueueObject, delays []time.Duration) {
 	dead := q.Name + ".dead"
-	target, deadLetters := q.Arguments[argDeadExchange]
-	auto := target == topology.Inlet(dead) && q.Arguments[argDeadKey] == nil
+	target, deadLetters := q.Arguments[arg.DeadExchange]
+	auto := target == topology.Inlet(dead) && q.Arguments[arg.DeadKey] == nil
 	if !auto && len(delays) == 0 {
 		return
 	}

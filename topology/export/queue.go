@@ -8,19 +8,10 @@ import (
 	"time"
 
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
-const (
-	argQueueType     = "x-queue-type"
-	argDeadExchange  = "x-dead-letter-exchange"
-	argDeadKey       = "x-dead-letter-routing-key"
-	argDeadStrategy  = "x-dead-letter-strategy"
-	argDeliveryLimit = "x-delivery-limit"
-	argOverflow      = "x-overflow"
-
-	rejectPublish   = "reject-publish"
-	longestDuration = 3650 * 24 * time.Hour
-)
+const longestDuration = 3650 * 24 * time.Hour
 
 // take removes an argument and returns it, if it has the type and passes the tests.
 func take[T any](arguments map[string]any, name string, tests ...func(T) bool) (T, bool) {
@@ -48,7 +39,7 @@ func oneOf(words ...string) func(string) bool {
 // Nothing goes under defaults, where it would weaken the queues that are added later.
 func queueFields(q topology.QueueObject, f *folding) fields {
 	arguments := maps.Clone(q.Arguments)
-	delete(arguments, argQueueType)
+	delete(arguments, arg.QueueType)
 	var fs fields
 	fs.addIf(q.Type != topology.Quorum, "type", text(string(q.Type)))
 	fs.addIf(!q.Durable, "durable", "false")
@@ -58,36 +49,36 @@ func queueFields(q topology.QueueObject, f *folding) fields {
 		fs.add("retry", "{delays: "+flow(delays, topology.FormatDuration)+"}")
 	}
 	auto := f.auto[q.Name]
-	guarded := q.Type == topology.Quorum && q.Arguments[argDeadExchange] != nil
-	deadLetter := deadLetterValue(arguments, auto, guarded && q.Arguments[argOverflow] == rejectPublish)
+	guarded := q.Type == topology.Quorum && q.Arguments[arg.DeadExchange] != nil
+	deadLetter := deadLetterValue(arguments, auto, guarded && q.Arguments[arg.Overflow] == arg.RejectPublish)
 	fs.addIf(deadLetter != "auto" && (q.Type != topology.Stream || deadLetter != "none"), "dead_letter", deadLetter)
 
-	if ttl, ok := take(arguments, "x-message-ttl", between(0, longestDuration.Milliseconds())); ok {
+	if ttl, ok := take(arguments, arg.TTL, between(0, longestDuration.Milliseconds())); ok {
 		fs.add("ttl", topology.FormatDuration(time.Duration(ttl)*time.Millisecond))
 	}
-	limited := q.Type != topology.Stream && (arguments["x-max-length"] != nil || arguments["x-max-length-bytes"] != nil)
-	if n, ok := take(arguments, "x-max-length", between(0, math.MaxInt64)); ok {
+	limited := q.Type != topology.Stream && (arguments[arg.MaxLength] != nil || arguments[arg.MaxBytes] != nil)
+	if n, ok := take(arguments, arg.MaxLength, between(0, math.MaxInt64)); ok {
 		fs.add("max_length", value(n))
 	}
-	if n, ok := take(arguments, "x-max-length-bytes", between(0, math.MaxInt64)); ok {
+	if n, ok := take(arguments, arg.MaxBytes, between(0, math.MaxInt64)); ok {
 		fs.add("max_bytes", size(n))
 	}
-	if overflow, ok := take(arguments, argOverflow, oneOf(rejectPublish, "drop-head", "reject-publish-dlx")); ok {
-		fs.addIf(overflow != rejectPublish || !guarded && !limited, "overflow", overflow)
+	if overflow, ok := take(arguments, arg.Overflow, oneOf(arg.RejectPublish, arg.DropHead, arg.RejectPublishDead)); ok {
+		fs.addIf(overflow != arg.RejectPublish || !guarded && !limited, "overflow", overflow)
 	} else {
-		fs.addIf(arguments[argOverflow] == nil && (guarded || limited), "overflow", "unset")
+		fs.addIf(arguments[arg.Overflow] == nil && (guarded || limited), "overflow", "unset")
 	}
-	if n, ok := take(arguments, "x-max-priority", between(0, math.MaxUint8)); ok {
+	if n, ok := take(arguments, arg.MaxPriority, between(0, math.MaxUint8)); ok {
 		fs.add("max_priority", value(n))
 	}
-	if single, ok := take[bool](arguments, "x-single-active-consumer"); ok {
+	if single, ok := take[bool](arguments, arg.SingleActive); ok {
 		fs.add("single_active_consumer", value(single))
 	}
 	const backstop = 1000
-	if n, ok := take(arguments, argDeliveryLimit, between(-1, math.MaxInt64)); ok {
+	if n, ok := take(arguments, arg.DeliveryLimit, between(-1, math.MaxInt64)); ok {
 		fs.addIf(n != backstop || !guarded || !auto, "delivery_limit", value(n))
 	} else {
-		fs.addIf(arguments[argDeliveryLimit] == nil && guarded && auto, "delivery_limit", "unset")
+		fs.addIf(arguments[arg.DeliveryLimit] == nil && guarded && auto, "delivery_limit", "unset")
 	}
 	fs.addTable("arguments", arguments)
 	return fs
@@ -96,22 +87,22 @@ func queueFields(q topology.QueueObject, f *folding) fields {
 // deadLetterValue takes the dead-letter arguments. Under safe, the loader adds
 // the at-least-once strategy by itself.
 func deadLetterValue(arguments map[string]any, auto, safe bool) string {
-	target, ok := take[string](arguments, argDeadExchange)
+	target, ok := take[string](arguments, arg.DeadExchange)
 	if !ok {
 		return "none"
 	}
-	withheld := safe && arguments[argDeadStrategy] == nil
+	withheld := safe && arguments[arg.DeadStrategy] == nil
 	if safe {
-		take(arguments, argDeadStrategy, oneOf("at-least-once"))
+		take(arguments, arg.DeadStrategy, oneOf(arg.AtLeastOnce))
 	}
 	if auto {
 		return "auto"
 	}
 	fs := fields{{"exchange", text(target)}}
-	if key, ok := take[string](arguments, argDeadKey); ok {
+	if key, ok := take[string](arguments, arg.DeadKey); ok {
 		fs.add("key", text(key))
 	}
-	if strategy, ok := take(arguments, argDeadStrategy, oneOf("at-least-once", "at-most-once")); ok {
+	if strategy, ok := take(arguments, arg.DeadStrategy, oneOf(arg.AtLeastOnce, arg.AtMostOnce)); ok {
 		fs.add("strategy", strategy)
 	}
 	fs.addIf(withheld, "strategy", "unset")

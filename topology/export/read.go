@@ -17,6 +17,7 @@ import (
 
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
@@ -33,7 +34,7 @@ var ErrWhichVHost = errors.New("choose a vhost")
 var (
 	standardExchanges = []string{"amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.rabbitmq.trace", "amq.topic"}
 	// numericArguments may be written 500.0 or "500" by a script, and can only mean 500.
-	numericArguments = []string{"x-message-ttl", "x-expires", "x-max-length", "x-max-length-bytes", "x-max-priority", argDeliveryLimit}
+	numericArguments = []string{arg.TTL, arg.Expires, arg.MaxLength, arg.MaxBytes, arg.MaxPriority, arg.DeliveryLimit}
 	topologyLists    = []string{"vhosts", "exchanges", "queues", "bindings", "policies"}
 )
 
@@ -146,7 +147,7 @@ func (q queueDefinition) object(vhost vhostSettings) topology.QueueObject {
 			o.Arguments[name] = n
 		}
 	}
-	argument, _ := q.Arguments[argQueueType].(string)
+	argument, _ := q.Arguments[arg.QueueType].(string)
 	choices := []string{argument, q.Type}
 	if o.Durable && !o.AutoDelete { // only these follow the vhost's default
 		choices = append(choices, vhost.DefaultQueueType, vhost.Metadata.DefaultQueueType)

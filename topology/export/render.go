@@ -8,6 +8,7 @@ import (
 	"github.com/amqproute/amqproute/internal/printable"
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
@@ -119,10 +120,10 @@ func (x *exporter) groupBindings(f *folding) (groups map[object][]binding, undef
 
 func bindingFields(b topology.BindingObject, kind routing.Kind) (fs fields) {
 	arguments := maps.Clone(b.Arguments)
-	mode, _ := arguments["x-match"].(string)
+	mode, _ := arguments[arg.Match].(string)
 	if kind == routing.Headers && slices.Contains([]string{"all", "any", "all-with-x", "any-with-x"}, mode) {
 		fs.add("match", mode)
-		delete(arguments, "x-match")
+		delete(arguments, arg.Match)
 	}
 	if kind == routing.Headers {
 		fs.addTable("headers", arguments)
@@ -138,7 +139,7 @@ func exchangeFields(e topology.ExchangeObject) fields {
 	fs.addIf(e.AutoDelete, "auto_delete", "true")
 	fs.addIf(e.Internal, "internal", "true")
 	arguments := maps.Clone(e.Arguments)
-	if alternate, ok := take[string](arguments, "alternate-exchange"); ok {
+	if alternate, ok := take[string](arguments, arg.Alternate); ok {
 		fs.add("alternate", text(alternate))
 	}
 	fs.addTable("arguments", arguments)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // NodeKind says what a node stands for.
@@ -158,10 +159,10 @@ func (b *builder) addNodes() {
 
 func (b *builder) queueDetails(q topology.QueueObject) []string {
 	summary := phrases{}.and(!q.External, string(q.Type)).and(q.External, "external").and(!q.Durable, "transient")
-	if ttl, ok := q.Arguments["x-message-ttl"].(int64); ok {
+	if ttl, ok := q.Arguments[arg.TTL].(int64); ok {
 		summary = append(summary, "ttl "+topology.FormatDuration(time.Duration(ttl)*time.Millisecond))
 	}
-	if limit, ok := q.Arguments["x-max-length"].(int64); ok {
+	if limit, ok := q.Arguments[arg.MaxLength].(int64); ok {
 		summary = append(summary, fmt.Sprint("max ", limit))
 	}
 	declared, ok := b.topo.Queue(q.Name)
@@ -243,7 +244,7 @@ func (b *builder) bindingLabel(binding topology.BindingObject) string {
 // addFallbacks adds the ways of messages that match nothing, or that a queue gives up on.
 func (b *builder) addFallbacks() {
 	for _, e := range b.topo.Objects().Exchanges {
-		if alternate, _ := e.Arguments["alternate-exchange"].(string); alternate != "" && b.shows(e.Purpose) {
+		if alternate, _ := e.Arguments[arg.Alternate].(string); alternate != "" && b.shows(e.Purpose) {
 			b.connect(Alternate, b.find(Exchange, e.Name), b.find(Exchange, alternate), "unmatched")
 		}
 	}
@@ -252,11 +253,11 @@ func (b *builder) addFallbacks() {
 		if isDeclared && b.unfolded {
 			b.addConsumerMoves(declared)
 		}
-		exchange, ok := q.Arguments["x-dead-letter-exchange"].(string)
+		exchange, ok := q.Arguments[arg.DeadExchange].(string)
 		if !ok || !b.unfolded && (!isDeclared || declared.DeadLetter.Mode == topology.Auto) {
 			continue
 		}
-		switch key, hasKey := q.Arguments["x-dead-letter-routing-key"].(string); {
+		switch key, hasKey := q.Arguments[arg.DeadKey].(string); {
 		case exchange == "" && hasKey:
 			b.connect(DeadLetter, b.find(Queue, q.Name), b.find(Queue, key), "dead letters")
 		case hasKey:

@@ -8,22 +8,7 @@ import (
 	"strings"
 
 	"github.com/amqproute/amqproute/topology"
-)
-
-// The broker's names for the arguments that this package looks at.
-const (
-	argQueueType     = "x-queue-type"
-	argAlternate     = "alternate-exchange"
-	argTTL           = "x-message-ttl"
-	argExpires       = "x-expires"
-	argMaxLength     = "x-max-length"
-	argMaxBytes      = "x-max-length-bytes"
-	argOverflow      = "x-overflow"
-	argSingleActive  = "x-single-active-consumer"
-	argDeliveryLimit = "x-delivery-limit"
-	argDeadExchange  = "x-dead-letter-exchange"
-	argDeadKey       = "x-dead-letter-routing-key"
-	argDeadStrategy  = "x-dead-letter-strategy"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // differences collects the settings in which two objects disagree.
@@ -46,7 +31,7 @@ func (d *differences) compareTables(live, wanted map[string]any) {
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		// Whether the broker stores the type as an argument depends on its version.
-		if name != argQueueType {
+		if name != arg.QueueType {
 			d.compare(name, spellEntry(live, name), spellEntry(wanted, name))
 		}
 	}

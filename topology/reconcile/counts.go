@@ -7,6 +7,7 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 const (
@@ -46,7 +47,7 @@ func (r *Reconciler) count(ctx context.Context, queues []management.Totals) (map
 		counts[q.Name], unasked[q.Name] = countOf(q), true
 	}
 	// Asking counts as use, and would keep a queue with x-expires alive.
-	askable := filter(queues, func(q management.Totals) bool { return !q.Exclusive && q.Arguments[argExpires] == nil })
+	askable := filter(queues, func(q management.Totals) bool { return !q.Exclusive && q.Arguments[arg.Expires] == nil })
 	var mu sync.Mutex
 	err := r.ifPermitted(ctx, func(conn *broker.Conn) error {
 		return each(ctx, conn, askable, func(ch *channel, q management.Totals) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // A node notes each new quorum queue in an index, and keeps the newest entry in
@@ -22,7 +23,7 @@ const infancy = 1500 * time.Millisecond
 var flushQueue = &topology.QueueObject{
 	Name: scaffoldPrefix + "flush", Type: topology.Quorum, Durable: true,
 	Arguments: map[string]any{
-		argQueueType: string(topology.Quorum), "x-quorum-initial-group-size": int64(255), argExpires: time.Minute.Milliseconds(),
+		arg.QueueType: string(topology.Quorum), "x-quorum-initial-group-size": int64(255), arg.Expires: time.Minute.Milliseconds(),
 	},
 }
 

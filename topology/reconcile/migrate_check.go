@@ -10,6 +10,7 @@ import (
 
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 const (
@@ -80,7 +81,7 @@ func (d *comparison) exchangeRefusal(name string) string {
 	}
 	fed := slices.ContainsFunc(live.Bindings, func(b topology.BindingObject) bool { return b.ToExchange && b.Destination == name })
 	for _, p := range live.Policies {
-		if fed && p.Definition[argAlternate] != nil {
+		if fed && p.Definition[arg.Alternate] != nil {
 			return fmt.Sprintf("policy %q may give it an alternate exchange, which its stand-in would lack. %s", p.Name, byHand)
 		}
 	}
@@ -119,7 +120,7 @@ func limitsOf(settings map[string]any) limits {
 		}
 		return math.MaxInt64
 	}
-	return limits{limit(argMaxLength), limit(argMaxBytes)}
+	return limits{limit(arg.MaxLength), limit(arg.MaxBytes)}
 }
 
 // check returns an error if a backlog is too large.

@@ -12,6 +12,7 @@ import (
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // An exchange is replaced while a stand-in of the old type has a copy of its
@@ -121,7 +122,7 @@ func (r *run) checkPaused(ctx context.Context, d *comparison) error {
 		replaced[c.Name] = true
 		for e := d.have.exchanges[c.Name]; e != nil && !heard[e.Name]; {
 			heard[e.Name] = true
-			alternate, _ := e.Arguments[argAlternate].(string)
+			alternate, _ := e.Arguments[arg.Alternate].(string)
 			e = d.have.exchanges[alternate]
 		}
 	}
@@ -155,7 +156,7 @@ func (r *run) checkPaused(ctx context.Context, d *comparison) error {
 // listen consumes from a new exclusive queue that matches what the bindings match.
 func listen(ch *channel, queue string, bindings []topology.BindingObject) (deliveries <-chan amqp.Delivery, err error) {
 	err = ch.call(func(ch *amqp.Channel) error {
-		arguments := amqp.Table{argQueueType: string(topology.Classic), argMaxLength: int64(1000), argOverflow: "drop-head"}
+		arguments := amqp.Table{arg.QueueType: string(topology.Classic), arg.MaxLength: int64(1000), arg.Overflow: arg.DropHead}
 		if _, err := ch.QueueDeclare(queue, false, false, true, false, arguments); err != nil {
 			return err
 		}

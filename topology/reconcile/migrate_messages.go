@@ -16,6 +16,7 @@ import (
 	"github.com/amqproute/amqproute/internal/outbox"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 const (
@@ -105,7 +106,7 @@ func (m *migration) empty(ctx context.Context, ch *channel, old *topology.QueueO
 	}
 	v := &vigil{migration: m, window: watchTime, least: math.MaxInt}
 	// A single active consumer gets every message, and so works the backlog off itself.
-	v.blind = old.Arguments[argSingleActive] == true && now.Consumers > 0
+	v.blind = old.Arguments[arg.SingleActive] == true && now.Consumers > 0
 	if old.Type != topology.Classic || v.blind {
 		v.window = countLag
 	}

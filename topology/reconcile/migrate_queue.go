@@ -18,6 +18,7 @@ import (
 	"github.com/amqproute/amqproute/internal/outbox"
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // A queue is replaced in three parts, each of which can be repeated:
@@ -138,10 +139,10 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 // expiration goes where the new queue, with these settings, would have sent it.
 func holdingQueue(wanted *topology.QueueObject, settings map[string]any) *topology.QueueObject {
 	arguments := map[string]any{
-		argQueueType: string(topology.Quorum), argDeliveryLimit: int64(math.MaxInt32), argOverflow: "reject-publish", argHolds: wanted.Name,
+		arg.QueueType: string(topology.Quorum), arg.DeliveryLimit: int64(math.MaxInt32), arg.Overflow: arg.RejectPublish, argHolds: wanted.Name,
 	}
-	if settings[argDeadExchange] != nil {
-		for _, name := range []string{argDeadExchange, argDeadKey, argDeadStrategy} {
+	if settings[arg.DeadExchange] != nil {
+		for _, name := range []string{arg.DeadExchange, arg.DeadKey, arg.DeadStrategy} {
 			if value, ok := settings[name]; ok {
 				arguments[name] = value
 			}

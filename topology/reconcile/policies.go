@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // policies answers what a vhost's policies do to its queues. It is not safe for
@@ -83,14 +84,14 @@ func dependences(queues []topology.QueueObject, exchanges []topology.ExchangeObj
 		}
 	}
 	for _, q := range queues {
-		note(Queue, q.Name, q.Arguments[argDeadExchange])
+		note(Queue, q.Name, q.Arguments[arg.DeadExchange])
 	}
 	for _, e := range exchanges {
-		note(Exchange, e.Name, e.Arguments[argAlternate])
+		note(Exchange, e.Name, e.Arguments[arg.Alternate])
 	}
 	for _, p := range all {
-		note(Policy, p.Name, p.Definition[policyKey(argDeadExchange)])
-		note(Policy, p.Name, p.Definition[argAlternate])
+		note(Policy, p.Name, p.Definition[policyKey(arg.DeadExchange)])
+		note(Policy, p.Name, p.Definition[arg.Alternate])
 	}
 	return found
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/internal/outbox"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // prune removes what the options allow, and marks in d's plan what it had to
@@ -154,7 +155,7 @@ func (r *run) revive(ctx context.Context, ch *channel, q *topology.QueueObject, 
 func retirementRounds(d *comparison) (rounds [2][]management.Binding) {
 	inner := map[string]bool{}
 	for _, c := range d.plan.removals(Queue) {
-		if exchange, ok := d.policies.settings(c.queue)[argDeadExchange].(string); ok {
+		if exchange, ok := d.policies.settings(c.queue)[arg.DeadExchange].(string); ok {
 			inner[exchange] = true
 		}
 	}
@@ -207,7 +208,7 @@ func (r *run) awaitDraining(ctx context.Context, queues []*Change) error {
 			return err
 		}
 		queues = filter(queues, func(c *Change) bool {
-			ttl, _ := c.queue.Arguments[argTTL].(int64)
+			ttl, _ := c.queue.Arguments[arg.TTL].(int64)
 			delay := time.Duration(ttl) * time.Millisecond
 			return counts[c.Name].total() > 0 && delay <= r.opts.DrainTimeout && time.Since(start) < delay+countLag
 		})

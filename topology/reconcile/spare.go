@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // objectID identifies a queue, an exchange or a policy.
@@ -165,7 +166,7 @@ func (r *Reconciler) spareBusy(ctx context.Context, d *comparison, paused bool) 
 func isWaitingQueue(q *topology.QueueObject) bool {
 	_, role := ownerOf(q.Name)
 	return slices.Contains([]topology.Role{topology.RoleRetry, topology.RoleDelay}, role) &&
-		q.Arguments[argTTL] != nil && q.Arguments[argDeadExchange] != nil
+		q.Arguments[arg.TTL] != nil && q.Arguments[arg.DeadExchange] != nil
 }
 
 func names(changes []*Change) []string {

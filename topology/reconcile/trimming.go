@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // checkTrimming refuses a policy that would cut a classic queue down to a new
@@ -21,9 +22,9 @@ func (r *run) checkTrimming(d *comparison) error {
 			continue
 		}
 		before, after := present.settings(q), d.policies.settings(q)
-		limit, limited := after["x-max-length"].(int64)
-		if !limited || after["x-overflow"] != "reject-publish" || after[argDeadExchange] != nil ||
-			before["x-overflow"] == "reject-publish" && before["x-max-length"] == limit {
+		limit, limited := after[arg.MaxLength].(int64)
+		if !limited || after[arg.Overflow] != arg.RejectPublish || after[arg.DeadExchange] != nil ||
+			before[arg.Overflow] == arg.RejectPublish && before[arg.MaxLength] == limit {
 			continue
 		}
 		state, err := ch.inspect(q.Name)

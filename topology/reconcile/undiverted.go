@@ -13,6 +13,7 @@ import (
 
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // The default exchange is bound to every queue, and cannot be unbound. So what
@@ -106,7 +107,7 @@ func (d *comparison) keylessBindings() []topology.BindingObject {
 	for i := range d.live.Objects.Queues {
 		q := &d.live.Objects.Queues[i]
 		settings := d.policies.settings(q)
-		keyless[q.Name] = settings[argDeadExchange] == "" && settings[argDeadKey] == nil
+		keyless[q.Name] = settings[arg.DeadExchange] == "" && settings[arg.DeadKey] == nil
 	}
 	return filter(d.live.Objects.Bindings, func(b topology.BindingObject) bool { return !b.ToExchange && keyless[b.Destination] })
 }
@@ -123,7 +124,7 @@ func (d *comparison) defaultFeeders() map[string][]string {
 	for i := range d.live.Objects.Queues {
 		q := &d.live.Objects.Queues[i]
 		settings := d.policies.settings(q)
-		if target, ok := settings[argDeadKey].(string); ok && settings[argDeadExchange] == "" {
+		if target, ok := settings[arg.DeadKey].(string); ok && settings[arg.DeadExchange] == "" {
 			note(target, q.Name)
 		}
 	}
