@@ -29,9 +29,10 @@ demo: build ## route, retry, park and replay tasks on a throwaway RabbitMQ
 
 demo-monitor: export AMQPROUTE_TEST_URL :=
 demo-monitor: build ## leave the dashboard running with live traffic, until Ctrl-C
-	go build -o bin/traffic ./examples/traffic
+	go build -o bin/ ./examples/traffic ./internal/testbed/withbroker
 	@scripts/provide broker
-	@$(WITH_BROKER) scripts/demo-monitor
+	@# Not through go run, which fails at Ctrl-C whatever its program returns.
+	@bin/withbroker scripts/demo-monitor
 
 test: ## run every test with the race detector, on one shared RabbitMQ
 	@scripts/provide rabbitmq celery redis mailpit chromium
