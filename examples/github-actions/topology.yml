@@ -14,7 +14,10 @@ on:
   workflow_dispatch:
     inputs:
       migrate:
-        description: Migrate queues whose settings differ (pause default-exchange publishers first)
+        description: Migrate queues whose settings differ
+        type: boolean
+      paused:
+        description: Programs that publish to them through the default exchange are paused
         type: boolean
 
 permissions:
@@ -73,4 +76,5 @@ jobs:
         env:
           AMQPROUTE_URL: ${{ secrets.AMQPROUTE_URL }}
           MIGRATE: ${{ inputs.migrate == true }}
-        run: amqproute apply --prune-bindings --migrate="$MIGRATE"
+          PAUSED: ${{ inputs.paused == true }}
+        run: amqproute apply --prune-bindings --migrate="$MIGRATE" --publishers-paused="$PAUSED"
