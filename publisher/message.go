@@ -1,7 +1,6 @@
 package publisher
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -52,8 +51,9 @@ type Message struct {
 	ReplyTo         string
 }
 
-// envelope routes and checks a message. The result shares no memory with it.
+// envelope routes and checks a message. The result shares only the body with it.
 func (p *Publisher) envelope(m *Message) (e outbox.Envelope, err error) {
+	e.Lent = true
 	topo := p.topology.Load()
 	if e.Exchange, e.Key, err = route(topo, m); err != nil {
 		return e, err
@@ -89,7 +89,6 @@ func (p *Publisher) envelope(m *Message) (e outbox.Envelope, err error) {
 			return e, err
 		}
 	}
-	e.Body = bytes.Clone(m.Body)
 	return e, nil
 }
 

@@ -33,7 +33,7 @@ type Config struct {
 	// Name is shown in the broker's connection list. The default names the program and host.
 	Name string
 	// MaxPending and MaxPendingBytes bound the window of unconfirmed messages.
-	// The defaults are 4,096 (at most 65,536) and 64 MiB. A message larger than
+	// The defaults are 4,096 (at most 65,536) and 16 MiB. A message larger than
 	// the window goes alone.
 	MaxPending      int
 	MaxPendingBytes int

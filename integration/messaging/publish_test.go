@@ -1,6 +1,7 @@
 package messaging_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -182,6 +183,27 @@ func TestTheCallerMayReuseItsBuffers(t *testing.T) {
 		equal(t, "header", e.Headers["n"], any(int64(i)<<40))
 	}
 	seen.inOrder(t, 500)
+}
+
+func TestLargeBodiesArriveWholeWhileTheirCopiesAreUsedAgain(t *testing.T) {
+	t.Parallel()
+	s := work(t, "")
+	pub := s.publisher(publisher.Config{MaxPending: 8})
+	bodyOf := func(i int) []byte { return bytes.Repeat([]byte{byte(i)}, 1000+i*i%3000) }
+	var body []byte
+	for i := range 300 {
+		body = append(body[:0], bodyOf(i)...)
+		_, err := pub.PublishAsync(t.Context(), publisher.Message{Task: "job", Body: body})
+		must(t, err)
+	}
+	must(t, pub.Close(t.Context()))
+	var seen diary
+	s.handle("work", seen.handler(nil))
+	for i, e := range seen.await(s, 300) {
+		if !bytes.Equal(e.Body, bodyOf(i)) {
+			t.Fatalf("message %d arrived changed", i)
+		}
+	}
 }
 
 func TestTheWindowIsBoundedInMessagesAndBytes(t *testing.T) {

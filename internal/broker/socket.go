@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bufio"
+	"context"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -9,8 +10,9 @@ import (
 )
 
 const (
-	readBuffer  = 64 << 10
-	keptBuffers = 4 << 20 // a write buffer that grew past this is let go
+	readBuffer    = 64 << 10
+	keptBuffers   = 4 << 20 // a write buffer that grew past this is let go
+	deadlineEvery = 50 * time.Millisecond
 )
 
 // socket merges the library's writes, of which there is one for every publish
@@ -18,9 +20,11 @@ const (
 // goroutine is sending, which then takes it along. Nothing waits on a timer.
 type socket struct {
 	net.Conn
-	reader   *bufio.Reader
-	opened   time.Time
-	lastRead atomic.Int64 // nanoseconds after opened
+	reader     *bufio.Reader
+	opened     time.Time
+	lastRead   atomic.Int64 // nanoseconds after opened
+	open       context.Context
+	markClosed func()
 
 	mu      sync.Mutex
 	pending []byte
@@ -31,7 +35,23 @@ type socket struct {
 }
 
 func newSocket(conn net.Conn) *socket {
-	return &socket{Conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), opened: time.Now()}
+	s := &socket{Conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), opened: time.Now()}
+	s.open, s.markClosed = context.WithCancel(context.Background())
+	return s
+}
+
+func (s *socket) Close() error {
+	s.markClosed()
+	return s.Conn.Close()
+}
+
+// SetReadDeadline is called by the library's heartbeat goroutine alone, which
+// every frame read or written wakes if it is free. Keeping it here for a moment
+// saves two wake-ups a round trip. It renews the deadline that much later, which
+// is nothing beside a heartbeat of seconds.
+func (s *socket) SetReadDeadline(t time.Time) error {
+	defer Sleep(s.open, deadlineEvery)
+	return s.Conn.SetReadDeadline(t)
 }
 
 func (s *socket) Read(p []byte) (int, error) {

@@ -15,11 +15,14 @@ import (
 const (
 	// sweepEvery is how long one slow queue can hold back the outcomes behind it.
 	sweepEvery = 25 * time.Millisecond
-	// depth is how many messages are best in flight. With thousands waiting inside
-	// it, the broker spends a quarter more CPU on each, so the rest wait here.
-	depth         = 320
+	// depthPatience is how long the writer waits for room before it takes more.
 	depthPatience = 10 * time.Millisecond
 )
+
+// bestDepth is how many messages with bodies of that size are best in flight.
+// With more waiting inside it, the broker spends up to a quarter more CPU on
+// each, so the rest wait here.
+func bestDepth(size int) int { return min(max(256<<10/(size+1), 128), 320) }
 
 // link is one channel in confirm mode, with the messages in flight on it.
 type link struct {
@@ -101,7 +104,7 @@ func (l *link) quiet(timeout <-chan struct{}) bool {
 // room waits until fewer than depth messages are in flight, and returns how
 // many more fit. Where confirms are slow to come, as from a distant broker, a
 // slow disk or a stuck queue, it gives up waiting and allows depth more.
-func (l *link) room() int {
+func (l *link) room(depth int) int {
 	var patience <-chan time.Time
 	for {
 		l.mu.Lock()

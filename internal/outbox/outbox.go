@@ -34,23 +34,26 @@ var (
 
 const (
 	defaultMessages = 4096
-	defaultBytes    = 64 << 20
+	defaultBytes    = 16 << 20
 	// closePatience is how long Close, given no deadline, waits without any confirm.
 	closePatience = 10 * time.Second
 )
 
-// Options bound the window. Zero values mean 4,096 messages and 64 MiB.
+// Options bound the window. Zero values mean 4,096 messages and 16 MiB.
 type Options struct {
 	MaxMessages int
 	MaxBytes    int
 }
 
 // Envelope is a message with its destination. Its headers come from wire.Table
-// or wire.Copy, and the outbox owns them and the body until it is settled.
+// or wire.Copy, and the outbox owns them until it is settled.
 type Envelope struct {
 	Exchange string
 	Key      string
 	amqp.Publishing
+	// Lent is set if the sender wants the body back when Send returns. Otherwise
+	// the outbox owns that too.
+	Lent bool
 	// Settled, if set, gets the outcome before Wait does. It must not block.
 	Settled func(error)
 }
@@ -129,6 +132,9 @@ func (b *Box) send(ctx context.Context, e Envelope, waits bool) (*Pending, error
 	p.weight = min(max(int64(frame+len(e.Body)), b.minWeight), b.capacity)
 	if b.window.Acquire(ctx, p.weight) != nil {
 		return nil, b.notSent(ctx)
+	}
+	if e.Lent {
+		p.copyBody()
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -26,6 +26,7 @@ type Pending struct {
 
 	// The rest belongs to the writer, or to the link while it is in flight.
 	envelope Envelope
+	buffer   *[]byte // holds the body, if it came from spareBodies
 	confirm  *amqp.DeferredConfirmation
 	returned bool
 	suspect  bool // it was in flight when the broker refused some message
@@ -88,6 +89,7 @@ func (p *Pending) settle(err error) {
 	if p.envelope.Settled != nil {
 		p.envelope.Settled(err)
 	}
+	p.freeBody()
 	p.err, p.envelope, p.confirm = err, Envelope{}, nil
 	p.box.settled.Add(1)
 	p.box.window.Release(p.weight)

@@ -130,7 +130,7 @@ func (w *writer) step(l *link) bool {
 		}
 	}
 	limit := l.conn.Config.FrameSize
-	n, size, most := 0, 0, min(len(w.backlog), l.room())
+	n, size, most := 0, 0, min(len(w.backlog), l.room(bestDepth(len(w.backlog[0].envelope.Body))))
 	for n < most && size < batchBytes && w.routine(w.backlog[n], limit) {
 		size += w.backlog[n].frame + len(w.backlog[n].envelope.Body)
 		n++
