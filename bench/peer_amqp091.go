@@ -47,14 +47,6 @@ func (send sender) andWait() error {
 	return err
 }
 
-func (j *job) latencyPlain(context.Context) error {
-	send, err := j.sender(amqp.Config{})
-	if err != nil {
-		return err
-	}
-	return j.timeEach(send.andWait)
-}
-
 func (j *job) publishPlainFromCallers(context.Context) error {
 	send, err := j.sender(amqp.Config{})
 	if err != nil {
@@ -63,14 +55,21 @@ func (j *job) publishPlainFromCallers(context.Context) error {
 	return j.timeCallers(send.andWait)
 }
 
-// publishPipelined keeps 320 messages or 64 MiB in flight, over merged writes.
-// Of the depths from 128 to 16,384, that was the fastest.
+// depth is the number of messages in flight that was fastest, of those from 4 to 16,384.
+func (w workload) depth() int {
+	if w.size <= 256 {
+		return 320
+	}
+	return min(128, 16<<20/w.size)
+}
+
+// publishPipelined keeps that many in flight, over merged writes.
 func (j *job) publishPipelined(context.Context) error {
 	send, err := j.sender(amqp.Config{Dial: dialMerging})
 	if err != nil {
 		return err
 	}
-	ring := make([]*amqp.DeferredConfirmation, min(320, 64<<20/j.size))
+	ring := make([]*amqp.DeferredConfirmation, j.depth())
 	return j.Time(j.count, func() (err error) {
 		for i := range j.count + len(ring) {
 			slot := &ring[i%len(ring)]
