@@ -63,13 +63,21 @@ func ReadDefinitions(r io.Reader, vhost string) (Source, error) {
 	if err := d.check(); err != nil {
 		return Source{}, err
 	}
-	if vhost, err = d.choose(vhost); err != nil {
+	used := d.usedVHosts()
+	if vhost, err = d.choose(vhost, used); err != nil {
 		return Source{}, err
 	}
-	return Source{Live: d.live(vhost), NameVHost: vhost != "/", LeftOut: otherContent(sections)}, nil
+	leftOut := otherContent(sections)
+	if others := slices.DeleteFunc(used, func(name string) bool { return name == vhost }); len(others) > 0 {
+		leftOut = append(leftOut, "other vhosts ("+quoteAll(others)+")")
+	}
+	return Source{Live: d.live(vhost), NameVHost: vhost != "/", LeftOut: leftOut}, nil
 }
 
-func (d *definitions) choose(vhost string) (string, error) {
+func quoteAll(names []string) string { return strings.Trim(flow(names, strconv.Quote), "[]") }
+
+// usedVHosts returns the vhosts that have content, in order.
+func (d *definitions) usedVHosts() []string {
 	used := map[string]bool{}
 	for _, e := range d.Exchanges {
 		used[e.VHost] = true
@@ -84,15 +92,18 @@ func (d *definitions) choose(vhost string) (string, error) {
 		used[p.VHost] = true
 	}
 	delete(used, "") // an export of a single vhost names none
+	return slices.Sorted(maps.Keys(used))
+}
+
+func (d *definitions) choose(vhost string, names []string) (string, error) {
 	listed := vhost != "" && slices.ContainsFunc(d.VHosts, func(v vhostDefinition) bool { return v.Name == vhost })
-	names := slices.Sorted(maps.Keys(used))
 	switch {
-	case len(names) == 0 || used[vhost] || listed:
+	case len(names) == 0 || slices.Contains(names, vhost) || listed:
 		return cmp.Or(vhost, "/"), nil
 	case len(names) == 1 && vhost == "":
 		return names[0], nil
 	}
-	return "", fmt.Errorf("%w: the file holds %s", ErrWhichVHost, strings.Trim(flow(names, strconv.Quote), "[]"))
+	return "", fmt.Errorf("%w: the file holds %s", ErrWhichVHost, quoteAll(names))
 }
 
 // live returns what a broker would hold after importing the vhost.

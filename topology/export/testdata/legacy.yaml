@@ -1,5 +1,5 @@
 # Exported from vhost shop.
-# Left out: permissions (1), shovel parameters (1), users (1).
+# Left out: permissions (1), shovel parameters (1), users (1), other vhosts ("/").
 # Left out, with their bindings, objects that federation makes for itself: exchange "federation: orders -> b".
 # Left out, with their bindings, objects that no file can express (variables expand in values, and this is a name): queue "${tenant}".
 # Left out, with their bindings, objects that the broker named: queue "amq.gen-AAAA".
