@@ -70,8 +70,6 @@ type migration struct {
 	// What this run has moved out of the old queue, and into the restored one.
 	taken, returned tally
 	largest         int64
-	// strandsConsumers is set if the name must stay free for a while; see absence.
-	strandsConsumers bool
 	// lost reports the messages that a sentry took and could not pass on.
 	lost error
 }
@@ -171,7 +169,8 @@ func (m *migration) replace(ctx context.Context) error {
 				return m.undo(ctx, err)
 			}
 			m.step(StepDeleted)
-			if m.strandsConsumers && !broker.Sleep(ctx, absence) {
+			version, _ := m.conn.Properties["version"].(string)
+			if old.Type == topology.Quorum && strings.HasPrefix(version, "3.") && !broker.Sleep(ctx, absence) {
 				return m.unfinished(ctx.Err())
 			}
 		}
@@ -294,8 +293,6 @@ func (m *migration) vacateOnce(ctx context.Context, old *topology.QueueObject) (
 			break
 		}
 	}
-	version, _ := m.conn.Properties["version"].(string)
-	m.strandsConsumers = old.Type == topology.Quorum && now.Consumers > 1 && strings.HasPrefix(version, "3.")
 	return err == nil, err
 }
 
