@@ -21,7 +21,8 @@ type line struct {
 }
 
 // readLines yields the lines that are not blank, as they arrive and without
-// their LF, CRLF or CR. A line that an error cuts short is not yielded.
+// their LF, CRLF or CR. A line that an error cuts short is not yielded. A
+// line's text is valid until the next one.
 func readLines(input io.Reader) iter.Seq2[line, error] {
 	return func(yield func(line, error) bool) {
 		scanner := bufio.NewScanner(withoutBOM(input))
@@ -29,20 +30,25 @@ func readLines(input io.Reader) iter.Seq2[line, error] {
 		scanner.Split(splitAfterLineEnd)
 		var text body
 		number, afterCR := 0, false
-		endLine := func() bool {
+		endLine := func(whole []byte) bool {
 			number++
-			l := line{number, text.take()}
-			return len(bytes.TrimSpace(l.text)) == 0 || yield(l, nil)
+			return len(bytes.TrimSpace(whole)) == 0 || yield(line{number, whole}, nil)
 		}
 		for scanner.Scan() {
 			piece := scanner.Bytes()
 			content, secondHalf := bytes.TrimRight(piece, "\r\n"), afterCR && piece[0] == '\n'
 			afterCR = piece[len(piece)-1] == '\r'
-			if _, err := text.Write(content); err != nil {
-				yield(line{number: number + 1}, err)
-				return
+			ends := len(content) < len(piece) && !secondHalf
+			if !ends || text.size > 0 { // the line spans reads
+				if _, err := text.Write(content); err != nil {
+					yield(line{number: number + 1}, err)
+					return
+				}
 			}
-			if len(content) < len(piece) && !secondHalf && !endLine() {
+			if ends && text.size > 0 {
+				content = text.take()
+			}
+			if ends && !endLine(content) {
 				return
 			}
 		}
@@ -50,7 +56,7 @@ func readLines(input io.Reader) iter.Seq2[line, error] {
 			yield(line{number: number + 1}, err)
 			return
 		}
-		endLine()
+		endLine(text.take())
 	}
 }
 
@@ -59,8 +65,10 @@ func splitAfterLineEnd(data []byte, _ bool) (int, []byte, error) {
 	if len(data) == 0 {
 		return 0, nil, nil
 	}
-	if i := bytes.IndexAny(data, "\r\n"); i >= 0 {
-		data = data[:i+1]
+	for _, end := range []byte{'\n', '\r'} {
+		if i := bytes.IndexByte(data, end); i >= 0 {
+			data = data[:i+1]
+		}
 	}
 	return len(data), data, nil
 }
@@ -103,14 +111,9 @@ func (b *body) Write(p []byte) (int, error) {
 }
 
 // take returns the message, and starts the next one.
-func (b *body) take() (whole []byte) {
-	if len(b.blocks) == 1 {
-		whole = b.blocks[0]
-	} else {
-		whole = bytes.Join(b.blocks, nil)
-	}
-	clear(b.blocks)
-	b.blocks, b.size = b.blocks[:0], 0
+func (b *body) take() []byte {
+	whole := bytes.Join(b.blocks, nil)
+	*b = body{}
 	return whole
 }
 

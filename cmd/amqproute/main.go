@@ -123,6 +123,11 @@ func (c *console) force() {
 	}
 }
 
+// closedPipe is the error that a write to f would give.
+func closedPipe(f *os.File) error {
+	return &os.PathError{Op: "write", Path: f.Name(), Err: syscall.EPIPE}
+}
+
 func isClosedPipe(err error) bool {
 	var pathErr *os.PathError // tells stdout from a socket
 	return errors.As(err, &pathErr) && errors.Is(pathErr.Err, syscall.EPIPE)

@@ -4,7 +4,6 @@ package main
 
 import (
 	"os"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -19,13 +18,11 @@ func awaitRead(pipe *os.File) error {
 		if left == 0 && exact {
 			return nil
 		}
-		events := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLOUT}}
-		_, _ = unix.Poll(events, 0) // a failure leaves Revents empty
-		if events[0].Revents&(unix.POLLERR|unix.POLLHUP|unix.POLLNVAL) != 0 {
+		if readerGone(pipe) {
 			if left, exact = unread(fd); left == 0 && exact {
 				return nil
 			}
-			return &os.PathError{Op: "write", Path: pipe.Name(), Err: syscall.EPIPE}
+			return closedPipe(pipe)
 		}
 		if left == 0 {
 			return nil
@@ -34,4 +31,11 @@ func awaitRead(pipe *os.File) error {
 		pause := unix.NsecToTimeval(int64(min(time.Since(began)/4+time.Microsecond, 20*time.Millisecond)))
 		_, _ = unix.Select(0, nil, nil, nil, &pause)
 	}
+}
+
+// readerGone reports whether nobody is left to read what is written to a file.
+func readerGone(f *os.File) bool {
+	events := []unix.PollFd{{Fd: int32(f.Fd()), Events: unix.POLLOUT}}
+	_, _ = unix.Poll(events, 0) // a failure leaves Revents empty
+	return events[0].Revents&(unix.POLLERR|unix.POLLHUP) != 0
 }

@@ -59,6 +59,9 @@ func (p *program) handle(ctx context.Context, m *consumer.Message) error {
 	if cmd.ProcessState != nil && cmd.ProcessState.Success() {
 		return nil
 	}
+	if readerGone(p.stdout) { // every other message would fail too
+		return fmt.Errorf("%w: %w", errCannotPrint, closedPipe(p.stdout))
+	}
 	if ctx.Err() != nil {
 		return fmt.Errorf("%w: %w", err, ctx.Err())
 	}

@@ -3,6 +3,7 @@ package command_test
 import (
 	"bufio"
 	"encoding/json"
+	"errors"
 	"io"
 	"os"
 	"slices"
@@ -141,5 +142,19 @@ func TestEndlessInputIsRefusedAtTheLimit(t *testing.T) {
 		if input.read > 130<<20 {
 			t.Errorf("%s: it read %d MiB", flag, input.read>>20)
 		}
+	}
+}
+
+func TestAClosedPipeCostsAProgramsMessagesNothing(t *testing.T) {
+	sh, _ := applied(t, file)
+	sh.Pipe(numbered(5), "publish", "mail.a", "--lines").OK()
+	closed := func() (r, w *os.File, err error) {
+		r, w, err = os.Pipe()
+		return r, w, errors.Join(err, r.Close())
+	}
+	p, _ := piped(t, sh, closed, "consume", "mail", "--count", "10", "--", "cat")
+	p.Wait().Fails()
+	if got := remaining(t, sh); !slices.Equal(got, strings.Fields(numbered(5))) {
+		t.Errorf("left in the queue: %v", got)
 	}
 }
