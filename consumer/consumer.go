@@ -18,6 +18,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/amqproute/amqproute/internal/broker"
@@ -133,6 +134,7 @@ func (c *Consumer) add(queue string, handler Handler, opts []Option) (*lane, err
 		return nil, fmt.Errorf("queue %q already has a handler", queue)
 	}
 	l := &lane{name: queue, handler: handler, log: c.log.With("queue", queue)}
+	l.options.provenStream = new(atomic.Bool)
 	for _, opt := range opts {
 		opt(&l.options)
 	}

@@ -59,7 +59,7 @@ func (s *session) refresh(oldest time.Time) {
 		return
 	}
 	handBack(s.lane.pool.extract(func(d *delivery) bool {
-		n, _ := returns(d)
+		n, _ := p.returns(d)
 		return !d.touched && n+1 < p.spareReturns()
 	}))
 }
@@ -121,8 +121,14 @@ func (s *session) drain(closed <-chan *amqp.Error) {
 		case <-l.engine.waiting.Done():
 		}
 	}
+	s.leave()
+}
+
+// leave sees to it that the queue has all the answers, and gets the open
+// deliveries back in order, before the channel closes.
+func (s *session) leave() {
 	restoring := s.deferring && len(s.open) > 0
-	if p := l.plan.Load(); !restoring && (s.answers <= busyAnswers || p.queue.Type == topology.Classic || p.stream()) {
+	if p := s.lane.plan.Load(); !restoring && (s.answers <= busyAnswers || p.queue.Type == topology.Classic || p.stream()) {
 		return
 	}
 	patience := linger

@@ -113,11 +113,8 @@ func headerTime(d *delivery, name string) time.Time {
 	return time.Time{}
 }
 
-// returns is how often a quorum queue has taken the message back.
-func returns(d *delivery) (n int64, counted bool) { return wire.Int(d.Headers["x-delivery-count"]) }
-
 func nearlyDropped(d *delivery) bool {
-	n, _ := returns(d)
+	n, _ := d.plan.returns(d)
 	limit := d.plan.returnLimit()
 	return limit > 0 && n >= limit
 }

@@ -48,6 +48,7 @@ type lane struct {
 	gauge  gauge
 	resume Position
 	once   sync.Once
+	probed bool // see recognizeStream
 	// caughtUp is set once a message that is handed back can no longer lose its
 	// place to those that an earlier consumer returned, or the order is lost anyway.
 	caughtUp bool
@@ -79,6 +80,9 @@ func (l *lane) run() {
 		err := l.consume()
 		if l.intake.Err() != nil {
 			break
+		}
+		if errors.Is(err, errEbbed) {
+			continue
 		}
 		if before := l.trouble.Swap(&err); before != &errStarting && (before == nil || (*before).Error() != err.Error()) {
 			l.log.Warn("not consuming; trying again", "error", err)
@@ -127,6 +131,25 @@ func (l *lane) consume() error {
 		return err
 	}
 	return newSession(l, conn, channel).run()
+}
+
+// recognizeStream is for a delivery with an offset, since an external queue may
+// be a stream without the file saying so. The header could also be left over from
+// elsewhere, but only a stream takes a subscription that names an offset.
+func (l *lane) recognizeStream() {
+	p := l.plan.Load()
+	if l.probed || p.stream() || !p.queue.External {
+		return
+	}
+	err := l.engine.call(l.intake, func(channel *amqp.Channel) error {
+		if err := channel.Qos(1, 0, false); err != nil {
+			return err
+		}
+		_, err := channel.Consume(l.name, "", false, false, false, false, amqp.Table{"x-stream-offset": Next().offset})
+		return err
+	})
+	l.probed = broker.HasCode(err, amqp.PreconditionFailed)
+	p.provenStream.Store(err == nil)
 }
 
 func (l *lane) subscribed() {

@@ -20,6 +20,8 @@ import (
 const (
 	// maxMarks is how many marked runs of a message may die before it is parked.
 	maxMarks = 3
+	// manyReturns make a suspect even without the queue's mark, which another consumer may have removed.
+	manyReturns = 10
 	// crashPause is the wait of such a message where there is nowhere to park it.
 	crashPause = 10 * time.Minute
 )
@@ -39,9 +41,9 @@ var errCrashes = errors.New("the process died each time it handled this message"
 // message runs alone, so that further marks are its own doing. A mark is an
 // exchange: that needs no other object, and leaves the queue's order as it is.
 //
-// Marks cost round trips, and deploys return messages too. So a message is a
-// suspect only from its second return. Classic queues do not count returns;
-// there, one mark for the whole queue covers the first.
+// Marks cost round trips, and deploys return messages too. So one mark for the
+// whole queue covers all the redelivered messages at first, and they are suspects
+// only to a process that finds it there.
 type ledger struct {
 	lane     *lane
 	disabled atomic.Bool // the user may not declare exchanges
@@ -180,9 +182,7 @@ func (g *ledger) end(prefix string) {
 }
 
 func (g *ledger) suspects(d *delivery) bool {
-	if n, counted := returns(d); counted {
-		return n >= 2
-	}
+	n, counted := d.plan.returns(d)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.lastSeen = time.Now()
@@ -190,7 +190,7 @@ func (g *ledger) suspects(d *delivery) bool {
 		found, err := g.place(g.queueMark())
 		g.watching, g.wary = err == nil, found
 	}
-	return g.wary
+	return g.wary && (!counted || n >= 2) || n >= manyReturns
 }
 
 func (g *ledger) queueMark() string { return scratchName(g.lane.name, ".crash.all.1") }

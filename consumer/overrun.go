@@ -146,12 +146,13 @@ func (l *lane) rescue(d *delivery) {
 // rescueStuck does so for those that wait behind long handlers, since each
 // consumer timeout returns them once more.
 func (l *lane) rescueStuck() {
-	limit := l.plan.Load().returnLimit()
+	p := l.plan.Load()
+	limit := p.returnLimit()
 	if limit == 0 {
 		return
 	}
 	for _, d := range l.pool.extract(func(d *delivery) bool {
-		n, _ := returns(d)
+		n, _ := p.returns(d)
 		return !d.touched && n >= limit
 	}) {
 		l.open(d)

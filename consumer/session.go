@@ -19,6 +19,8 @@ const (
 	ackDelay = 2 * time.Millisecond
 	// maxBatch is the most that share one. The broker refills in steps of that size.
 	maxBatch = 100
+	// largeBody goes to the pool at once, where it counts towards a flood.
+	largeBody = 64 << 10
 )
 
 var errCancelled = errors.New("the broker cancelled the subscription, as it does when the queue is deleted")
@@ -45,8 +47,8 @@ type delivery struct {
 	overrun atomic.Pointer[overrun] // set during an attempt; the session may exchange it
 }
 
-// session is one channel. Its goroutine makes every call on that channel, so
-// calls never overlap, and a delivery is never acked on another one.
+// session is one channel. Its goroutine is behind every call on that channel,
+// so calls never overlap, and a delivery is never acked on another one.
 type session struct {
 	acks
 	lane   *lane
@@ -57,8 +59,9 @@ type session struct {
 	wanted       int       // the prefetch that it should have
 	joinedOthers bool      // the queue had other consumers at the start
 	alone        bool      // it had none at the latest look
-	pinned       bool      // it must not be renewed
 	shedAt       time.Time // when it last looked for a surplus to give back
+	flooded      bool      // see overflows
+	unchecked    int       // bytes received since it last looked for a flood
 
 	mu       sync.Mutex
 	finished []*delivery
@@ -76,7 +79,7 @@ func newSession(l *lane, conn *broker.Conn, channel *amqp.Channel) *session {
 
 // finish queues the answer to a delivery. It does not block.
 func (s *session) finish(d *delivery, r reply) {
-	d.reply = r
+	d.reply, d.Body = r, nil
 	s.mu.Lock()
 	s.finished = append(s.finished, d)
 	wake := len(s.finished) == 1 || len(s.finished) == s.batch
@@ -132,6 +135,9 @@ func (s *session) serve(closed chan *amqp.Error) (err error) {
 		case <-timer.C:
 			armed, due = false, true
 		case <-sample.C:
+			if err := s.ebb(); err != nil {
+				return err
+			}
 			s.adapt()
 			sample.Reset(samplePeriod)
 			due = true
@@ -157,12 +163,12 @@ func (s *session) serve(closed chan *amqp.Error) (err error) {
 func (s *session) receive(first amqp.Delivery) {
 	s.latest = time.Now()
 	var room [32]*delivery
-	batch := append(room[:0], s.admit(&first))
-	for more := true; more && len(batch) < len(room); {
+	batch := s.admit(room[:0], &first)
+	for more := len(first.Body) < largeBody; more && len(batch) < len(room); {
 		select {
 		case d, ok := <-s.deliveries:
-			if more = ok; ok {
-				batch = append(batch, s.admit(&d))
+			if more = ok && len(d.Body) < largeBody; ok {
+				batch = s.admit(batch, &d)
 			}
 		default:
 			more = false
@@ -171,12 +177,12 @@ func (s *session) receive(first amqp.Delivery) {
 	s.lane.pool.push(batch...)
 }
 
-func (s *session) admit(raw *amqp.Delivery) *delivery {
+// admit records a delivery, and adds it to those that are to go to the pool.
+func (s *session) admit(batch []*delivery, raw *amqp.Delivery) []*delivery {
 	d := &delivery{Delivery: *raw, session: s, arrived: s.latest}
 	if offset, ok := d.Headers["x-stream-offset"].(int64); ok {
 		d.offset, s.lane.resume = offset, Offset(offset+1)
-		// An external queue may be a stream without the file saying so.
-		s.pinned = s.pinned || s.lane.plan.Load().queue.External
+		s.lane.recognizeStream()
 	}
 	s.add(d)
 	if d.ConsumerTag == s.tag {
@@ -184,7 +190,11 @@ func (s *session) admit(raw *amqp.Delivery) *delivery {
 	}
 	s.lane.caughtUp = s.lane.caughtUp || !d.Redelivered
 	s.lane.gauge.received(len(d.Body))
-	return d
+	if s.overflows(len(d.Body)) {
+		s.finish(d, requeue)
+		return batch
+	}
+	return append(batch, d)
 }
 
 // advance sends the answers that are due and renews the subscription if it
@@ -214,9 +224,9 @@ func (s *session) flush() {
 		}
 	}
 	p := s.lane.plan.Load()
-	// At a stop, a quorum queue gets its messages back together and in order. A
+	// At a stop or a flood, a quorum queue gets its messages back together and in order. A
 	// classic queue puts each in its old place by itself.
-	s.deferring = s.lane.intake.Err() != nil && p.ordered() && p.queue.Type != topology.Classic
+	s.deferring = (s.flooded || s.lane.intake.Err() != nil) && p.ordered() && p.queue.Type != topology.Classic
 	if p.stream() { // it refuses nacks, and keeps the messages anyway
 		for _, d := range finished {
 			d.reply = ack

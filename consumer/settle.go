@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"time"
@@ -46,7 +47,7 @@ func (l *lane) settle(d *delivery, m *Message, o Outcome) {
 		l.postpone(d, o.Delay)
 	case Parked:
 		l.log.Error("giving up on a message", "key", d.history.Key, "id", d.MessageId, "attempts", d.history.Attempts, "reason", o.Reason, "error", o.Err)
-		d.parking = &o
+		d.parking, d.setback = &o, 0
 		l.park(d, m)
 	}
 }
@@ -96,9 +97,13 @@ func (d *delivery) copy(exchange string) outbox.Envelope {
 // not nil, runs after either, and must not block.
 func (l *lane) replace(d *delivery, e outbox.Envelope, then func()) {
 	e.Settled = func(err error) {
-		if err == nil {
+		switch {
+		case err == nil:
 			d.session.finish(d, ack)
-		} else {
+		case errors.Is(err, wire.ErrTooLarge) && d.parking != nil && d.plan.deadLetters():
+			l.log.Error("cannot copy a message; the broker parks it, without its error", "key", d.history.Key, "id", d.MessageId, "error", err)
+			d.session.finish(d, reject)
+		default:
 			l.setBack(d, err)
 		}
 		if then != nil {

@@ -27,7 +27,7 @@ type subscription struct {
 // outdated reports whether the subscription is to be renewed. Its prefetch
 // grows only under a backlog.
 func (s *session) outdated() bool {
-	if s.pinned || !s.lane.plan.Load().resizable() {
+	if !s.lane.plan.Load().resizable() {
 		return false
 	}
 	allowance := s.allowance()
@@ -56,6 +56,9 @@ func (s *session) backlogged() bool {
 
 // allowance is how many more messages may be fetched.
 func (s *session) allowance() int {
+	if s.flooded {
+		return 0
+	}
 	if s.lane.engine.config.Limit == 0 {
 		return 2 * maxPrefetch
 	}
@@ -68,6 +71,7 @@ func (s *session) adapt() {
 	l := s.lane
 	load := l.pool.sample()
 	switch stalled := l.gauge.learn(load); {
+	case s.flooded:
 	case stalled && load.waiting > 2*s.prefetch:
 		s.shed()
 	case stalled:
@@ -105,6 +109,7 @@ func (s *session) renew() error {
 	if err := s.cancel(old); err != nil || old.deliveries == nil || s.deliveries != nil {
 		return err
 	}
+	s.lane.prefetch.Store(0)
 	// The queue has dealt with the earlier answers before the cancel, so its count is good.
 	s.alone = !s.shared()
 	return nil
@@ -118,7 +123,7 @@ func (s *session) quiesce() error {
 	if p.stream() || p.queue.SingleActiveConsumer && len(s.open) == 0 {
 		return nil // its count says nothing about what will come here
 	}
-	for began := time.Now(); s.deliveries != nil && s.unacked < s.prefetch && time.Since(began) < orderPatience; {
+	for began := time.Now(); s.deliveries != nil && s.unacked < s.prefetch && min(time.Since(began), time.Since(s.latest)) < orderPatience; {
 		select {
 		case d, ok := <-s.deliveries:
 			if !ok {
@@ -139,8 +144,26 @@ func (s *session) quiesce() error {
 	return nil
 }
 
-func (s *session) inspect() (amqp.Queue, error) {
-	return move.Inspect(s.channel, s.lane.name)
+// inspect asks the queue for its counts. The answer may come behind any amount
+// of deliveries, so it takes those in meanwhile.
+func (s *session) inspect() (queue amqp.Queue, err error) {
+	answered := make(chan struct{})
+	go func() {
+		defer close(answered)
+		queue, err = move.Inspect(s.channel, s.lane.name)
+	}()
+	for deliveries := s.deliveries; ; {
+		select {
+		case d, ok := <-deliveries:
+			if !ok {
+				deliveries = nil
+				continue
+			}
+			s.receive(d)
+		case <-answered:
+			return queue, err
+		}
+	}
 }
 
 func (s *session) subscribe(prefetch int) (err error) {
@@ -190,7 +213,7 @@ func (s *session) cancel(old subscription) error {
 	}
 	slices.SortFunc(last, func(a, b amqp.Delivery) int { return cmp.Compare(a.DeliveryTag, b.DeliveryTag) })
 	for i := range last {
-		s.lane.pool.push(s.admit(&last[i]))
+		s.lane.pool.push(s.admit(nil, &last[i])...)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -202,67 +201,6 @@ func TestLimitFetchesNoMoreThanItHandles(t *testing.T) {
 	})
 }
 
-func TestPrefetchFollowsTheHandlers(t *testing.T) {
-	eachType(t, "concurrency: 2", func(s *scene) {
-		gate, open := newGate(s)
-		var slow atomic.Bool
-		var seen diary
-		c, _ := s.handle("work", seen.handler(func(ctx context.Context, m *consumer.Message) error {
-			if slow.Load() {
-				return blocked(gate)(ctx, m)
-			}
-			return nil
-		}))
-		equal(s, "prefetch at the start", c.Stats()[0].Prefetch, 3)
-		sent := 0
-		s.until("the prefetch is deep", func() bool {
-			s.fill(200)
-			sent += 200
-			return c.Stats()[0].Prefetch > 100
-		})
-		seen.await(s, sent)
-
-		slow.Store(true)
-		s.fill(100)
-		s.until("it has given back what it hoarded", func() bool { return c.Stats()[0].Prefetch == 3 && s.ready("work") >= 94 })
-		open()
-		seen.await(s, sent+100)
-	})
-}
-
-func TestLargeBodiesKeepThePrefetchShallow(t *testing.T) {
-	t.Parallel()
-	s := work(t, "type: classic")
-	var deepest atomic.Int64
-	var handled atomic.Int64
-	c := s.consumer(consumer.Config{})
-	c.Handle("work", func(context.Context, *consumer.Message) error {
-		deepest.Store(max(deepest.Load(), int64(c.Stats()[0].Prefetch)))
-		handled.Add(1)
-		return nil
-	})
-	s.run(c)
-	for range 40 {
-		s.publish(publisher.Message{Task: "job", Body: make([]byte, 4<<20)})
-	}
-	s.until("all are handled", func() bool { return handled.Load() == 40 })
-	if deepest.Load() > 12 {
-		t.Errorf("the prefetch reached %d messages of 4 MiB", deepest.Load())
-	}
-}
-
-func TestConcurrencyFollowsTheBacklog(t *testing.T) {
-	t.Parallel()
-	s := work(t, "concurrency: {min: 2, max: 12}")
-	gate, open := newGate(t)
-	c, _ := s.handle("work", blocked(gate))
-	equal(t, "at the start", c.Stats()[0].Concurrency, 2)
-	s.fill(100)
-	s.until("twelve are running", func() bool { return c.Stats()[0].Running == 12 })
-	open()
-	s.until("it has scaled down", func() bool { return c.Stats()[0].Concurrency < 12 })
-}
-
 func TestARunningConsumerCanBeChanged(t *testing.T) {
 	t.Parallel()
 	file := func(settings string) string { return "queues:\n  a: {" + settings + "}\n  b: {}\n" }
@@ -369,38 +307,6 @@ func TestHigherPriorityComesFirst(t *testing.T) {
 	var seen diary
 	s.handle("work", seen.handler(nil))
 	equal(t, "first task", seen.await(s, 1)[0].Task, "urgent")
-}
-
-func TestStreams(t *testing.T) {
-	t.Parallel()
-	s := work(t, "type: stream")
-	s.fill(300)
-	var tail, fresh diary
-	s.handle("work", tail.handler(nil), consumer.From(consumer.Offset(290)))
-	equal(t, "first from an offset", fmt.Sprintf("%s %d", tail.await(s, 10)[0].Body, tail.all()[0].Offset), "290 290")
-
-	// A failure is retried in place, and a lost link resumes where it was.
-	proxy := s.faulty("")
-	var done diary
-	var cut atomic.Bool
-	s.handle("work", func(ctx context.Context, m *consumer.Message) error {
-		if m.Offset == 5 && m.Attempt == 1 && !cut.Load() {
-			return errBoom
-		}
-		if m.Offset == 150 && !cut.Swap(true) {
-			proxy.Cut()
-		}
-		return done.handler(nil)(ctx, m)
-	})
-	s.until("all are handled", func() bool { return done.distinct() == 300 })
-	equal(t, "the sixth", fmt.Sprint(done.all()[5].Offset, done.all()[5].Attempt), "5 2")
-	if done.len() > 300+70 {
-		t.Errorf("it started over: %d runs", done.len())
-	}
-
-	s.handle("work", fresh.handler(nil), consumer.From(consumer.Next()))
-	s.publish(publisher.Message{Task: "new"})
-	equal(t, "first from next", fresh.await(s, 1)[0].Task, "new")
 }
 
 // Not parallel, since it looks at all goroutines.

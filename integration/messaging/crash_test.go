@@ -4,6 +4,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"io"
+	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -63,7 +66,11 @@ func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreHandled(t *testin
 			t.Parallel()
 			file := workFile("prefetch: 20, " + settings)
 			s := stage(t, file)
-			s.fill(20)
+			messages := numbered(20)
+			if strings.HasPrefix(settings, "concurrency: 1") { // as if it was shovelled from a quorum queue
+				messages[5].Headers = map[string]any{"x-delivery-count": 1}
+			}
+			must(t, s.pub.PublishBatch(t.Context(), messages))
 			s.restrict(`{"configure": "^work\\.crash\\.", "write": "^work\\.", "read": "^work($|\\.crash\\.)"}`)
 			handled, crashes := map[string]bool{}, 0
 			s.until("all are handled or parked", func() bool {
@@ -95,15 +102,7 @@ func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreHandled(t *testin
 func TestReturnsWithoutACrashParkNothing(t *testing.T) {
 	eachType(t, "", func(s *scene) {
 		s.fill(1)
-		for range 25 {
-			s.channel(func(channel *amqp.Channel) (err error) {
-				s.until("it is back", func() (ok bool) {
-					_, ok, err = channel.Get("work", false)
-					return ok || err != nil
-				})
-				return err
-			})
-		}
+		s.giveBack(1, 25)
 		for range 5 { // deploys that cut the handler short
 			var seen diary
 			c := s.consumer(consumer.Config{ShutdownTimeout: time.Millisecond})
@@ -124,15 +123,7 @@ func TestSuspectsThatAreAlikeAreNotTakenForCrashes(t *testing.T) {
 	for range alike {
 		s.publish(publisher.Message{Task: "ping", ID: "same"})
 	}
-	for range 2 {
-		s.awaitReady("work", alike)
-		s.channel(func(channel *amqp.Channel) (err error) {
-			for i := 0; i < alike && err == nil; i++ {
-				_, _, err = channel.Get("work", false)
-			}
-			return err
-		})
-	}
+	s.giveBack(alike, 10)
 	var seen diary
 	s.handle("work", seen.handler(func(context.Context, *consumer.Message) error {
 		time.Sleep(100 * time.Millisecond) // long enough for the others to find its mark
@@ -140,4 +131,34 @@ func TestSuspectsThatAreAlikeAreNotTakenForCrashes(t *testing.T) {
 	}))
 	s.until("all are handled or parked", func() bool { return seen.len()+s.ready("work.dead") >= alike })
 	equal(t, "parked", s.ready("work.dead"), 0)
+}
+
+func TestCleanRestartsMakeNoSuspects(t *testing.T) {
+	t.Parallel()
+	s := work(t, "")
+	s.fill(1)
+	s.giveBack(1, 3)
+	gate, _ := newGate(t)
+	var seen diary
+	s.handle("work", seen.handler(blocked(gate)))
+	seen.await(s, 1)
+	response, err := http.Get(strings.TrimSuffix(s.vhost.ManagementURL, "/") + "/api/exchanges/" + url.PathEscape(s.vhost.Name) + "?columns=name")
+	must(t, err)
+	defer response.Body.Close()
+	names, err := io.ReadAll(response.Body)
+	must(t, err)
+	equal(t, "marks, that of the queue included", strings.Count(string(names), "work.crash."), 1)
+}
+
+// giveBack has another client fetch the queue's n messages and return them, so many times.
+func (s *scene) giveBack(n, times int) {
+	for range times {
+		s.awaitReady("work", n)
+		s.channel(func(channel *amqp.Channel) (err error) {
+			for i := 0; i < n && err == nil; i++ {
+				_, _, err = channel.Get("work", false)
+			}
+			return err
+		})
+	}
 }

@@ -311,3 +311,15 @@ func TestTheTimeoutOptionOverridesTheFile(t *testing.T) {
 	s.fill(1)
 	s.parked("work.dead", "failed", "timed out after 20ms", 1)
 }
+
+func TestAMessageTooLargeToCopyIsParkedByTheBroker(t *testing.T) {
+	eachType(t, "retry: {delays: [10ms]}", func(s *scene) {
+		var seen diary
+		s.handle("work", seen.handler(func(context.Context, *consumer.Message) error { return errors.New(strings.Repeat("e", 4000)) }))
+		s.channel(func(channel *amqp.Channel) error {
+			return channel.Publish("", "work", true, false, amqp.Publishing{Headers: amqp.Table{"trail": strings.Repeat("x", 126<<10)}})
+		})
+		equal(s, "the broker's reason", s.take("work.dead").Headers["x-first-death-reason"], any("rejected"))
+		equal(s, "handler runs", seen.len(), 2)
+	})
+}

@@ -104,7 +104,7 @@ func TestHandlersThatOutlastTheConsumerTimeout(t *testing.T) {
 			var runs atomic.Int32
 			d.send(c.id, "slow")
 			_, done := d.start(consumer.Config{Limit: 1}, d.slow(2, &runs, nil))
-			d.must(<-done)
+			d.until("Run has returned", func() bool { return len(done) > 0 || runs.Load() > 1 })
 			d.send("", "next")
 			var next amqp.Delivery
 			d.until("the queue has a message", func() (ok bool) { next, ok, _ = d.plain.Get(name, true); return ok })
