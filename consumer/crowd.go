@@ -24,7 +24,7 @@ const (
 // makeRoom has held messages give way if they leave the handlers too little of a window that cannot grow.
 func (s *session) makeRoom(load load) {
 	p := s.lane.plan.Load()
-	if load.held == 0 || load.held+load.limit <= s.prefetch || s.wanted > s.prefetch || p.stream() {
+	if load.held == 0 || min(load.held, s.unacked)+load.limit <= s.prefetch || s.wanted > s.prefetch || p.stream() {
 		return
 	}
 	s.lane.pool.evict(func(held []*delivery) []*delivery {

@@ -124,7 +124,7 @@ func TestWaitingTasksThatFillTheWindowHoldUpNoOther(t *testing.T) {
 		file    string
 		waiting int
 	}{
-		"more than a worker may fetch": {oneQueue, 2300},
+		"more than a worker may fetch": {oneQueue, 4000},
 		"a fixed prefetch":             {queueWith("prefetch: 4"), 40},
 		"a retry queue to wait in":     {strings.Replace(queueWith("prefetch: 4"), "100ms, 100ms", "2s", 1), 40},
 	} {
