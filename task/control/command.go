@@ -9,8 +9,9 @@ import (
 	"maps"
 	"time"
 
-	"github.com/amqproute/amqproute/topology"
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/topology"
 )
 
 const (

@@ -122,8 +122,8 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body string) {
 		events, _ := new(decoder).decode([]byte(body))
 		for _, e := range events {
-			require.Equal(t, e.Type.IsWorker(), e.Worker != nil)
-			require.False(t, e.Type.IsTask() && e.TaskID == "")
+			require.Equal(t, e.Type.isWorker(), e.Worker != nil)
+			require.False(t, e.Type.isTask() && e.TaskID == "")
 			require.GreaterOrEqual(t, e.Runtime, time.Duration(0))
 		}
 	})

@@ -79,7 +79,7 @@ func (d *decoder) decode(body []byte) ([]Event, error) {
 	d.events = d.events[:0]
 	for i := range d.records {
 		r := &d.records[i]
-		if r.Type == "" || r.Type.IsTask() && r.UUID == "" || r.Type.IsWorker() && r.Hostname == "" {
+		if r.Type == "" || r.Type.isTask() && r.UUID == "" || r.Type.isWorker() && r.Hostname == "" {
 			continue
 		}
 		d.events = append(d.events, r.event())
@@ -108,7 +108,7 @@ func (r *record) event() Event {
 	if r.Timestamp <= 0 {
 		e.Time = time.Now()
 	}
-	if r.Type.IsWorker() {
+	if r.Type.isWorker() {
 		e.Worker = &Vitals{
 			Interval: seconds(cmp.Or(r.Frequency, defaultFrequency)), Active: r.Active, Processed: r.Processed,
 			LoadAverage: r.LoadAverage, Software: r.Software, Version: r.Version, System: r.System,

@@ -43,11 +43,11 @@ const (
 	TaskRejected  Type = "task-rejected"
 )
 
-// IsTask reports whether the event is about a task.
-func (t Type) IsTask() bool { return strings.HasPrefix(string(t), "task-") }
+// isTask reports whether the event is about a task.
+func (t Type) isTask() bool { return strings.HasPrefix(string(t), "task-") }
 
-// IsWorker reports whether the event is about a worker.
-func (t Type) IsWorker() bool { return strings.HasPrefix(string(t), "worker-") }
+// isWorker reports whether the event is about a worker.
+func (t Type) isWorker() bool { return strings.HasPrefix(string(t), "worker-") }
 
 // Event is one event. Its type decides which fields are set. All text comes
 // from other processes, so escape it before showing it.
