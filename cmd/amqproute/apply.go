@@ -21,15 +21,13 @@ and succeeds only if it matches. If a change needs a flag that was not given,
 or cannot be safe, it says so before it changes anything.
 
 --migrate keeps a queue's bindings and messages while publishers and consumers
-run. Only those that publish through the default exchange must be paused: at
-any sign of them in the last hour, a queue is migrated or pruned only with
---publishers-paused. If it is killed, run it again.`,
+run. Only those that publish through the default exchange must be paused. If
+it is killed, run it again.`,
 		examples: []string{"amqproute apply", "amqproute apply --wait 1m", "amqproute apply --migrate --prune-bindings"},
 		flags: []cli.Flag{
 			&cli.BoolFlag{Name: "migrate", Usage: "replace queues and exchanges whose settings differ"},
 			&cli.BoolFlag{Name: "prune-bindings", Usage: "remove extra bindings on the file's queues"},
 			&cli.BoolFlag{Name: "prune", Usage: "remove those, and unused objects that 'owns' covers"},
-			&cli.BoolFlag{Name: "publishers-paused", Usage: "state that the publishers which cannot be diverted are paused"},
 			&cli.BoolFlag{Name: "amqp-only", Usage: "do without the management API, and only add"},
 			durationFlag("wait", "", "wait up to this `DURATION` for the broker to start"),
 			durationFlag("drain-timeout", topology.FormatDuration(reconcile.DefaultDrainTimeout),
@@ -66,7 +64,6 @@ func runApply(ctx context.Context, in *invocation) error {
 	done, err := r.Apply(ctx, reconcile.ApplyOptions{
 		Migrate: in.Bool("migrate"), PruneBindings: in.Bool("prune-bindings"), Prune: in.Bool("prune"),
 		AMQPOnly: in.Bool("amqp-only"), Wait: in.duration("wait"), DrainTimeout: in.duration("drain-timeout"),
-		PublishersPaused: in.Bool("publishers-paused"),
 		Confirm: func(plan *reconcile.Plan) error {
 			stop()
 			defer func() { stop = showProgress() }()
@@ -97,7 +94,7 @@ func (in *invocation) confirmMigrations(ctx context.Context, plan *reconcile.Pla
 		in.notef("About to %s (%s).", change, change.Note)
 		replaces = replaces || len(change.Differences) > 0
 	}
-	if !replaces || in.Bool("publishers-paused") || !in.interactive() {
+	if !replaces || !in.interactive() {
 		return nil
 	}
 	return in.confirm(ctx, "Are those publishers paused, or are there none?")

@@ -14,10 +14,7 @@ on:
   workflow_dispatch:
     inputs:
       migrate:
-        description: Migrate queues whose settings differ
-        type: boolean
-      paused:
-        description: Programs that publish to them through the default exchange are paused
+        description: Migrate queues whose settings differ (pause default-exchange publishers first)
         type: boolean
 
 permissions:
@@ -76,5 +73,4 @@ jobs:
         env:
           AMQPROUTE_URL: ${{ secrets.AMQPROUTE_URL }}
           MIGRATE: ${{ inputs.migrate == true }}
-          PAUSED: ${{ inputs.paused == true }}
-        run: amqproute apply --prune-bindings --migrate="$MIGRATE" --publishers-paused="$PAUSED"
+        run: amqproute apply --prune-bindings --migrate="$MIGRATE"

@@ -1,9 +1,6 @@
 package reconcile_test
 
 import (
-	"fmt"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -14,18 +11,6 @@ import (
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
-
-// awaitSign waits until the broker's statistics have reached the plan.
-func (s *site) awaitSign(text, sign string) {
-	s.t.Helper()
-	testbed.Eventually(s.t, "the plan says: "+sign, func() bool {
-		time.Sleep(500 * time.Millisecond)
-		plan := s.plan(text)
-		return slices.ContainsFunc(append(plan.Changes, plan.Extra...), func(c reconcile.Change) bool {
-			return strings.Contains(c.Refusal+c.Note, sign)
-		})
-	})
-}
 
 // publishingAtDeletion returns the site as seen by a run whose request to delete
 // the queue q is overtaken by a confirmed publish through the default exchange.
@@ -59,7 +44,7 @@ func TestMigrationStopsForTheDefaultExchange(t *testing.T) {
 				deliveries = s.consume("q")
 			}
 			stop := s.keepPublishing("", "q")
-			s.requireUndone(before, queueWith(tc.settings+", ttl: 1h"), migratePaused, "still arriving through the default exchange")
+			s.requireUndone(before, queueWith(tc.settings+", ttl: 1h"), migrate, "still arriving through the default exchange")
 			confirmed := stop()
 			if !tc.consumer {
 				deliveries = s.consume("q")
@@ -78,42 +63,11 @@ func TestMigrationStopsForTheDefaultExchange(t *testing.T) {
 	}
 }
 
-func TestRarePublisherByNameStopsMigrationAndPruning(t *testing.T) {
+func TestBacklogOfAPausedPublisherByNameIsMigrated(t *testing.T) {
 	s := newSite(t)
-	const text = `
-queues:
-  q: {type: classic, dead_letter: none, %[1]s}
-  quiet: {type: classic, dead_letter: none, %[1]s}
-  old: {type: classic, dead_letter: none}`
-	s.apply(fmt.Sprintf(text, ""))
-	for _, queue := range []string{"q", "old"} {
-		s.publish("", queue, 1)
-		_, got, err := s.channel().Get(queue, true)
-		require.True(t, got, err)
-	}
-
-	after := fmt.Sprintf(text, "ttl: 1h")
-	s.awaitSign(after, "perhaps through the default exchange")
-	require.Empty(t, s.plan(after).Changes[1].Refusal, "a queue that had no messages")
-	s.shell(after).Run("apply", "--migrate", "--yes").Fails("nothing was changed", "queue q", "--publishers-paused")
-	s.shell(after).Run("apply", "--migrate", "--publishers-paused").OK("matches the file")
-
-	sh := s.shell("owns: [old]")
-	s.awaitSign("owns: [old]", "perhaps through the default exchange")
-	sh.Run("apply", "--prune").Fails("queue old", "--publishers-paused")
-	require.Contains(t, s.names(), "queue old")
-	sh.Run("apply", "--prune", "--publishers-paused").OK("matches the file")
-	require.NotContains(t, s.names(), "queue old")
-}
-
-func TestBacklogFromTheDefaultExchangeStopsAMigration(t *testing.T) {
-	s := newSite(t)
-	before := queueWith("type: classic")
-	s.apply(before)
-	s.publish("amq.topic", "a", 2)
-	// Coming so late, it is in no statistics when the run begins.
-	opts := reconcile.ApplyOptions{Migrate: true, Confirm: func(*reconcile.Plan) error { s.publish("", "q", 1); return nil }}
-	s.requireUndone(before, queueWith("type: quorum"), opts, "holds a message that came through the default exchange")
+	s.apply(queueWith("type: classic"))
+	s.publish("", "q", 3)
+	s.applyWith(queueWith("type: classic, ttl: 1h"), migrate)
 	s.awaitReady("q", 3)
 }
 
@@ -138,7 +92,7 @@ func TestPublishThatOvertakesTheDeletionIsKept(t *testing.T) {
 			// This consumer would hold the message, and lose it with the queue.
 			_, err := s.channel().Consume("q", "", false, false, false, false, nil)
 			require.NoError(t, err)
-			s.publishingAtDeletion().applyWith(queueWith("ttl: 1h"), migratePaused)
+			s.publishingAtDeletion().applyWith(queueWith("ttl: 1h"), migrate)
 			s.awaitReady("q", 1)
 		})
 		t.Run("prune "+kind, func(t *testing.T) {

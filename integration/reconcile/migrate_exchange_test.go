@@ -47,12 +47,9 @@ func TestExchangeInUseIsNotReplaced(t *testing.T) {
 		s := newSite(t)
 		s.apply(before)
 		stop := s.keepPublishing("x", "a")
-		s.refuse(after, migratePaused, "being published to exchange x", "safe steps")
+		s.refuse(after, migrate, "being published to exchange x", "safe steps")
 		s.awaitReady("q", stop())
-
-		s.awaitSign(after, "published to within the hour")
-		s.refuse(after, migrate, "published to within the hour", "--publishers-paused")
-		s.applyWith(after, migratePaused)
+		s.applyWith(after, migrate)
 	})
 	t.Run("dead letters", func(t *testing.T) {
 		s := newSite(t)

@@ -14,10 +14,7 @@ import (
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
-var (
-	migrate       = reconcile.ApplyOptions{Migrate: true}
-	migratePaused = reconcile.ApplyOptions{Migrate: true, PublishersPaused: true}
-)
+var migrate = reconcile.ApplyOptions{Migrate: true}
 
 // behindProxy returns the site as it is reached through a new proxy.
 func (s *site) behindProxy() (*site, *faultproxy.Proxy) {

@@ -89,7 +89,7 @@ queues:
 
 	after := fmt.Sprintf(text, "ttl: 7d")
 	require.Equal(t, 2, *s.plan(after).Changes[0].Messages)
-	s.applyWith(after, migratePaused)
+	s.applyWith(after, migrate)
 	deliveries := s.consume("parked")
 	dead, got := <-deliveries, <-deliveries
 	require.Equal(t, "rejected", wire.Inspect(&dead, "q").Reason)

@@ -106,7 +106,7 @@ func TestPruneKeepsQueuesInUse(t *testing.T) {
 		assert.NoError(t, ch.Publish("", "late.quorum", false, false, amqp.Publishing{}))
 		assert.NoError(t, ch.Publish("", "late.classic", false, false, amqp.Publishing{}))
 	})
-	done, err := s.reconciler(text).Apply(t.Context(), reconcile.ApplyOptions{Prune: true, PublishersPaused: true, Progress: func(_ reconcile.Change, step reconcile.Step) {
+	done, err := s.reconciler(text).Apply(t.Context(), reconcile.ApplyOptions{Prune: true, Progress: func(_ reconcile.Change, step reconcile.Step) {
 		if step == reconcile.StepUnbound {
 			arriveLate()
 		}

@@ -169,7 +169,7 @@ func (r *run) connectAndLock(ctx context.Context) error {
 
 // checkAhead makes every check that can be made before the first change.
 func (r *run) checkAhead(ctx context.Context, d *comparison) error {
-	if err := r.weighMigrations(ctx, d, r.opts.PublishersPaused); err != nil {
+	if err := r.weighMigrations(ctx, d); err != nil {
 		return err
 	}
 	if err := r.obstacles(d); err != nil {

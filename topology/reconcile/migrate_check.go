@@ -15,7 +15,6 @@ import (
 
 const (
 	byHand = "The safe steps are to declare a new one under another name, move its users over, and prune the old one"
-	notYet = "it cannot be migrated yet, because "
 
 	pauseQueue    = "pause any program that publishes to it through the default exchange"
 	pauseExchange = "pause the programs that publish to it"
@@ -135,42 +134,14 @@ func (l limits) check(messages, bytes int64) error {
 	return nil
 }
 
-// weighMigrations refuses each migration that the broker's counts show to be
-// unsafe. paused is [ApplyOptions.PublishersPaused].
-func (r *Reconciler) weighMigrations(ctx context.Context, d *comparison, paused bool) error {
-	migrations := filter(slices.Collect(d.plan.all), func(c *Change) bool { return c.Action == Migrate })
-	if err := r.weighBacklogs(ctx, d, filter(migrations, func(c *Change) bool { return c.Kind == Queue })); err != nil || paused {
-		return err
-	}
-	return r.weighPublishers(ctx, d, filter(migrations, func(c *Change) bool { return c.Differences != nil && c.Refusal == "" }))
-}
-
-// weighPublishers looks for signs of publishers that cannot be diverted.
-func (r *Reconciler) weighPublishers(ctx context.Context, d *comparison, migrations []*Change) error {
-	if len(migrations) == 0 {
-		return nil
-	}
-	exchanges, err := r.api.ActiveExchanges(ctx, r.vhost)
-	if err != nil {
-		return err
-	}
-	signs, err := r.defaultTraffic(ctx, d, names(filter(migrations, func(c *Change) bool { return c.Kind == Queue })))
-	for _, c := range migrations {
-		if c.Kind == Exchange && exchanges[c.Name] {
-			c.Refusal = notYet + "it was published to within the hour, and such messages cannot be diverted: " + pauseFirst
-		} else if c.Kind == Queue && signs[c.Name] != nil {
-			c.Refusal = notYet + signs[c.Name].Error()
-		}
-	}
-	return err
-}
-
-// weighBacklogs counts the messages of the queues that are to be migrated.
-func (r *Reconciler) weighBacklogs(ctx context.Context, d *comparison, queues []*Change) error {
+// weighMigrations counts the messages of each queue to be migrated, and refuses
+// a migration that the counts show to be unsafe.
+func (r *Reconciler) weighMigrations(ctx context.Context, d *comparison) error {
+	queues := filter(slices.Collect(d.plan.all), func(c *Change) bool { return c.Action == Migrate && c.Kind == Queue })
 	if len(queues) == 0 {
 		return nil
 	}
-	feeders := d.defaultFeeders()
+	feeders := d.possibleFeeders(names(queues))
 	var asked []string
 	for _, c := range queues {
 		asked = append(append(asked, c.Name, scaffoldName(holding, c.Name)), feeders[c.Name]...)
@@ -195,7 +166,7 @@ func (r *Reconciler) weighBacklogs(ctx context.Context, d *comparison, queues []
 			bytes = stats.Bytes
 		}
 		if err := cmp.Or(room.check(int64(backlog), bytes), checkFeeders(feeders[c.Name], counts)); err != nil {
-			c.Refusal = notYet + err.Error()
+			c.Refusal = "it cannot be migrated yet, because " + err.Error()
 		}
 	}
 	return nil

@@ -123,19 +123,11 @@ func (m *migration) empty(ctx context.Context, ch *channel, old *topology.QueueO
 
 // moveBacklog moves the old queue's ready messages to the holding queue.
 func (m *migration) moveBacklog(ready int) error {
-	var refusal error
-	wary := !m.opts.PublishersPaused && !m.d.isGenerated(m.name)
-	job := move.Job{Queue: m.name, Visit: func(d *amqp.Delivery) move.Step {
-		if wary && wire.Recall(d, m.name).Exchange == "" {
-			refusal = errBacklogByName
-			return move.Step{Last: true}
-		}
-		return move.Step{To: m.toHolding(d)}
-	}}
+	job := move.Job{Queue: m.name, Visit: func(d *amqp.Delivery) move.Step { return move.Step{To: m.toHolding(d)} }}
 	// Messages that consumers put back during a pass push as many out of its reach.
 	for pass, step := 0, StepEmptying; pass < maxTries && ready > 0; pass, step = pass+1, "" {
-		if _, err := m.drain(job, step); err != nil || refusal != nil {
-			return cmp.Or(err, refusal)
+		if _, err := m.drain(job, step); err != nil {
+			return err
 		}
 		now, err := m.ch.inspect(m.name)
 		if err != nil {

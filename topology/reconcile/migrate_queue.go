@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -104,7 +103,11 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 		_ = box.Close(moving) // whatever is unconfirmed was not acked
 	}()
 
-	failures, feeders := make([]error, len(changes)), d.defaultFeeders()
+	queues := make([]string, len(changes))
+	for i, c := range changes {
+		queues[i] = c.Name
+	}
+	failures, feeders := make([]error, len(changes)), d.possibleFeeders(queues)
 	var group errgroup.Group
 	turns := make(chan struct{}, maxMigrations)
 	group.SetLimit(min(maxUnderWay, max(int(r.conn.Config.ChannelMax)/4, 1)))
@@ -297,12 +300,6 @@ func (m *migration) vacateOnce(ctx context.Context, old *topology.QueueObject) (
 }
 
 func (m *migration) checkLastMinute(ctx context.Context) error {
-	if !m.opts.PublishersPaused {
-		signs, err := m.defaultTraffic(ctx, m.d, []string{m.name})
-		if err := cmp.Or(err, signs[m.name]); err != nil {
-			return err
-		}
-	}
 	counts, err := m.countNamed(ctx, m.feeders)
 	if err != nil {
 		return err

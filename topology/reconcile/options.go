@@ -31,11 +31,6 @@ type ApplyOptions struct {
 	PruneBindings bool
 	// Prune removes those, and also the extra objects that the topology owns.
 	Prune bool
-	// PublishersPaused states that nothing is publishing by name, through the default
-	// exchange, to a queue that is migrated or pruned, nor to an exchange that is
-	// migrated. Without it, any sign of such a publisher in the last hour leaves the
-	// object as it is. One that is caught at work does so in either case.
-	PublishersPaused bool
 	// AMQPOnly does without the management API. It can only add, and the plan's
 	// Warnings say what it could not verify.
 	AMQPOnly bool

@@ -45,10 +45,9 @@ type Flag string
 
 // The flags. Each stands for the field of [ApplyOptions] with the same name.
 const (
-	FlagMigrate          Flag = "--migrate"
-	FlagPruneBindings    Flag = "--prune-bindings"
-	FlagPrune            Flag = "--prune"
-	FlagPublishersPaused Flag = "--publishers-paused"
+	FlagMigrate       Flag = "--migrate"
+	FlagPruneBindings Flag = "--prune-bindings"
+	FlagPrune         Flag = "--prune"
 )
 
 // Plan is the difference between a topology and a live vhost.
@@ -124,10 +123,10 @@ func (r *Reconciler) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	c := compare(r.topo, live)
-	if err := r.weighMigrations(ctx, c, false); err != nil {
+	if err := r.weighMigrations(ctx, c); err != nil {
 		return nil, err
 	}
-	if _, err := r.spareBusy(ctx, c, false); err != nil {
+	if _, err := r.spareBusy(ctx, c); err != nil {
 		return nil, err
 	}
 	return c.plan, nil

@@ -68,7 +68,7 @@ func (r *run) retireQueues(ctx context.Context, d *comparison) ([]Change, error)
 	if err := r.awaitDraining(ctx, d.plan.removals(Queue)); err != nil {
 		return nil, err
 	}
-	busy, err := r.spareBusy(ctx, d, r.opts.PublishersPaused)
+	busy, err := r.spareBusy(ctx, d)
 	if err != nil || len(d.plan.removals(Queue)) == 0 {
 		return busy, err
 	}
@@ -194,7 +194,7 @@ func (r *run) isolate(ctx context.Context, ch *channel, d *comparison, bindings 
 	if err := r.checkAlarms(ctx); err != nil {
 		return nil, fmt.Errorf("no queue was removed: %w", err)
 	}
-	return r.spareBusy(ctx, d, r.opts.PublishersPaused)
+	return r.spareBusy(ctx, d)
 }
 
 // awaitDraining gives the retry and delay queues among those to be removed the

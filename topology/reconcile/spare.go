@@ -127,19 +127,19 @@ func (s *sparing) spareIfBound(exchange *Change) {
 
 // spareBusy counts the queues that are to be removed, and keeps each that is in
 // use, with what it needs. It returns those that will not empty by themselves.
-// paused is [ApplyOptions.PublishersPaused].
-func (r *Reconciler) spareBusy(ctx context.Context, d *comparison, paused bool) (busy []Change, err error) {
+func (r *Reconciler) spareBusy(ctx context.Context, d *comparison) (busy []Change, err error) {
 	queues := d.plan.removals(Queue)
-	counts, err := r.countNamed(ctx, names(queues))
-	var signs map[string]error
-	if err == nil && !paused {
-		signs, err = r.defaultTraffic(ctx, d, names(queues))
+	asked := names(queues)
+	feeders := d.possibleFeeders(asked)
+	for _, c := range queues {
+		asked = append(asked, feeders[c.Name]...)
 	}
+	counts, err := r.countNamed(ctx, asked)
 	if err != nil {
 		return nil, err
 	}
 	for _, c := range queues {
-		n := counts[c.Name]
+		n, fed := counts[c.Name], checkFeeders(feeders[c.Name], counts)
 		c.Messages = new(n.total())
 		switch {
 		case n.unknown:
@@ -151,8 +151,8 @@ func (r *Reconciler) spareBusy(ctx context.Context, d *comparison, paused bool) 
 			continue
 		case n.total() > 0:
 			c.keep("it holds messages")
-		case signs[c.Name] != nil:
-			c.keep(signs[c.Name].Error())
+		case fed != nil:
+			c.keep(fed.Error())
 		default:
 			continue
 		}

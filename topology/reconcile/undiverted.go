@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -18,68 +17,35 @@ import (
 
 // The default exchange is bound to every queue, and cannot be unbound. So what
 // goes through it cannot be diverted from a queue that is to be deleted, and the
-// broker confirms a message that it was still routing to that queue. The defence
-// is in two parts: no queue is deleted while there is a sign of such traffic, and
-// a sentry takes whatever the queue accepts up to its last moment.
+// broker confirms a message that it was still routing to that queue. So no queue is
+// deleted while such messages are arriving or are due from another queue, and a
+// sentry takes whatever the queue accepts up to its last moment.
 
 const (
 	// sentryPrefetch is how many messages a sentry can take at once.
 	sentryPrefetch = 100
 	// cancelWait bounds the wait for the broker to cancel a deleted queue's sentry.
 	cancelWait = 5 * time.Second
-
-	pauseFirst = "pause those publishers, or make sure that there are none, and apply with " + string(FlagPublishersPaused)
 )
 
-var (
-	errStillArriving = errors.New("messages are still arriving through the default exchange, which cannot be diverted: pause those publishers")
-	errBacklogByName = errors.New("it holds a message that came through the default exchange, which cannot be diverted: " + pauseFirst)
-)
+var errStillArriving = errors.New("messages are still arriving through the default exchange, which cannot be diverted: pause those publishers")
 
-// defaultTraffic returns, for each of the queues that may get messages through
-// the default exchange, an error that says what shows it. The broker counts for
-// each exchange and each queue, but not for the two together.
-func (r *Reconciler) defaultTraffic(ctx context.Context, d *comparison, queues []string) (map[string]error, error) {
-	queues = filter(queues, func(name string) bool { return !d.isGenerated(name) })
-	if len(queues) == 0 {
-		return nil, nil
-	}
-	signs := map[string]error{}
-	exchanges, err := r.api.ActiveExchanges(ctx, r.vhost)
-	if err != nil {
-		return nil, err
-	}
-	if exchanges[""] {
-		active, err := r.api.ActiveQueues(ctx, r.vhost)
-		if err != nil {
-			return nil, err
-		}
+// possibleFeeders is defaultFeeders for the given queues, together with those
+// whose wildcard, fanout or headers binding lets the queue's name in as a key.
+func (d *comparison) possibleFeeders(queues []string) map[string][]string {
+	feeders := d.defaultFeeders()
+	for _, b := range d.keylessBindings() {
 		for _, name := range queues {
-			if active[name] {
-				signs[name] = errors.New("it had messages within the hour, perhaps through the default exchange, which was in use too: " + pauseFirst)
+			if name != b.Destination && !d.isGenerated(name) && d.admits(b, name) && !slices.Contains(feeders[name], b.Destination) {
+				feeders[name] = append(feeders[name], b.Destination)
 			}
 		}
 	}
-
-	ways := d.keylessBindings()
-	feeders := make([]string, len(ways))
-	for i, b := range ways {
-		feeders[i] = b.Destination
-	}
-	counts, err := r.countNamed(ctx, feeders)
-	for _, b := range filter(ways, func(b topology.BindingObject) bool { return counts[b.Destination].total() > 0 }) {
-		for _, name := range queues {
-			if name != b.Destination && d.admits(b, name) {
-				signs[name] = fmt.Errorf("queue %s holds messages that it may dead-letter here through the default exchange: "+
-					"let it drain, or make sure that none has the key %q and apply with %s", b.Destination, name, FlagPublishersPaused)
-			}
-		}
-	}
-	return signs, err
+	return feeders
 }
 
 // isGenerated reports whether a live queue is a retry, delay or dead queue of
-// ours, to which nothing publishes by name.
+// ours, to which nothing is sent by name.
 func (d *comparison) isGenerated(queue string) bool {
 	_, role := ownerOf(queue)
 	return strings.HasPrefix(queue, delayed+".") || role != topology.RoleDeclared && d.have.exchanges[topology.Inlet(queue)] != nil
@@ -137,7 +103,7 @@ func (d *comparison) defaultFeeders() map[string][]string {
 func checkFeeders(feeders []string, counts map[string]count) error {
 	for _, name := range feeders {
 		if counts[name].total() > 0 {
-			return fmt.Errorf("queue %s holds messages that it would dead-letter here through the default exchange: let it drain first", name)
+			return fmt.Errorf("queue %s holds messages that it may dead-letter here through the default exchange: let it drain first", name)
 		}
 	}
 	return nil
