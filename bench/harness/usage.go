@@ -54,11 +54,12 @@ func PeakMiB(cmd *exec.Cmd) (float64, error) {
 	p, done := &process.Process{Pid: int32(cmd.Process.Pid)}, make(chan error, 1)
 	go func() { done <- cmd.Wait() }()
 	var peak uint64
-	for tick := time.Tick(5 * time.Millisecond); ; {
+	// Often at first, since some commands are over in a few milliseconds.
+	for pause := 250 * time.Microsecond; ; pause = min(pause+pause/4, 5*time.Millisecond) {
 		select {
 		case err := <-done:
 			return float64(peak) / (1 << 20), err
-		case <-tick:
+		case <-time.After(pause):
 			if memory, err := p.MemoryInfo(); err == nil {
 				peak = max(peak, memory.RSS)
 			}
