@@ -47,8 +47,6 @@ type WorkerConfig struct {
 	// NoRemoteControl makes the worker deaf to control commands. It then learns
 	// of a revocation only from Redis.
 	NoRemoteControl bool
-	// NoCrashCount is consumer.NoCrashCount for every queue.
-	NoCrashCount bool
 	// OnFailure is called when a task has failed for good or expired, after its
 	// result is stored. After a crash it may be called again.
 	OnFailure func(ctx context.Context, r *protocol.Request, err error)
@@ -215,9 +213,6 @@ func (w *Worker) queueOptions() []consumer.Option {
 	opts := []consumer.Option{consumer.BeforePark(w.beforePark)}
 	if w.config.Concurrency > 0 {
 		opts = append(opts, consumer.Concurrency(w.config.Concurrency))
-	}
-	if w.config.NoCrashCount {
-		opts = append(opts, consumer.NoCrashCount())
 	}
 	return opts
 }
