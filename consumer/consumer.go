@@ -151,8 +151,8 @@ func (c *Consumer) add(queue string, handler Handler, opts []Option) (*lane, err
 }
 
 // Run consumes until ctx ends. It fails at the start if no node can be
-// reached, the login is refused, a queue is missing or a permission is. From
-// then on it recovers from any fault by itself.
+// reached, the login is refused or a queue is missing. From then on it
+// recovers from any fault by itself.
 //
 // When ctx ends, Run stops taking messages, hands back those that no handler
 // has started on, and waits for the handlers. After ShutdownTimeout it cancels

@@ -149,6 +149,7 @@ func (s *session) end(reason error) {
 		s.lane.outlast(s.open)
 	}
 	s.dead.Store(true)
+	s.lane.accused = s.lane.accused || s.last > 0
 	s.intake.end()
 	s.lane.pool.clear()
 	s.lane.caughtUp = s.lane.caughtUp || len(s.open) > 0

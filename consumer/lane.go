@@ -45,10 +45,11 @@ type lane struct {
 	redelivered atomic.Int64 // redelivered messages in workers' hands
 
 	// Owned by the lane's goroutine, and kept from one session to the next.
-	gauge  gauge
-	resume Position
-	once   sync.Once
-	probed bool // see recognizeStream
+	gauge   gauge
+	resume  Position
+	once    sync.Once
+	accused bool // it has seen its first suspect, or is past its first session
+	probed  bool // see recognizeStream
 	// caughtUp is set once a message that is handed back can no longer lose its
 	// place to those that an earlier consumer returned, or the order is lost anyway.
 	caughtUp bool
@@ -125,9 +126,6 @@ func (l *lane) consume() error {
 	}
 	defer func() { _ = channel.Close() }()
 	if err := declareTransient(channel, l.plan.Load()); err != nil {
-		return err
-	}
-	if err := l.ledger.check(); err != nil {
 		return err
 	}
 	return newSession(l, conn, channel).run()

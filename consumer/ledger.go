@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -26,10 +25,6 @@ const (
 	crashPause = 10 * time.Minute
 )
 
-// ErrCannotCountCrashes comes from Run and Subscribe when the broker user lacks
-// the permissions on the names that begin with the queue's and ".crash.". See NoCrashCount.
-var ErrCannotCountCrashes = errors.New("a message that kills the process could not be found and parked")
-
 var errCrashes = errors.New("the process died each time it handled this message")
 
 // ledger finds the message that kills its process.
@@ -47,7 +42,6 @@ var errCrashes = errors.New("the process died each time it handled this message"
 type ledger struct {
 	lane     *lane
 	disabled atomic.Bool // the user may not declare exchanges
-	checked  bool        // owned by the lane's goroutine
 
 	mu       sync.Mutex
 	runs     map[string]*run // of suspects, by the prefix of their marks
@@ -83,31 +77,14 @@ func (p pass) leave() {
 	}
 }
 
-// check fails, at the start, if the queue could park a message that kills its
-// process but the user may not leave the marks that would find it.
-func (g *ledger) check() error {
-	l, p := g.lane, g.lane.plan.Load()
-	if _, _, canPark := p.parking(); g.checked || !canPark || p.stream() || p.noCrashCount {
-		return nil
-	}
-	probe := scratchName(l.name, ".crash.all.0")
-	_, err := g.testAndSet(probe)
-	if broker.HasCode(err, amqp.AccessRefused) {
-		return fmt.Errorf("%w: give the broker user configure, write and read on ^%s, or turn crash counting off: %w",
-			ErrCannotCountCrashes, regexp.QuoteMeta(l.name+".crash."), err)
-	}
-	g.checked = true
-	if err == nil {
-		g.remove(probe)
-	}
-	return nil
-}
-
 // enter waits until the delivery's handler may run. With errCrashes it must
 // not, but the pass is valid; after any other error its session is ending.
 func (g *ledger) enter(d *delivery) (pass, error) {
 	floor := g.lane.engine.floor
-	if d.Redelivered && !d.plan.noCrashCount && !g.disabled.Load() && g.suspects(d) {
+	if d.strikes() > 0 && !d.plan.stream() && !g.permitted() {
+		return g.enterStruck(d)
+	}
+	if d.Redelivered && !g.disabled.Load() && g.suspects(d) {
 		return g.enterSuspect(d)
 	}
 	if err := floor.room.Acquire(d.session.intake, 1); err != nil {
@@ -183,6 +160,19 @@ func (g *ledger) end(prefix string) {
 
 func (g *ledger) suspects(d *delivery) bool {
 	n, counted := d.plan.returns(d)
+	return g.watch() && (!counted || n >= 2) || n >= manyReturns
+}
+
+// permitted reports whether the user may leave marks.
+func (g *ledger) permitted() bool {
+	if !g.disabled.Load() {
+		g.watch()
+	}
+	return !g.disabled.Load()
+}
+
+// watch sees to the queue's mark, and reports whether someone else had left it.
+func (g *ledger) watch() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.lastSeen = time.Now()
@@ -190,7 +180,7 @@ func (g *ledger) suspects(d *delivery) bool {
 		found, err := g.place(g.queueMark())
 		g.watching, g.wary = err == nil, found
 	}
-	return g.wary && (!counted || n >= 2) || n >= manyReturns
+	return g.wary
 }
 
 func (g *ledger) queueMark() string { return scratchName(g.lane.name, ".crash.all.1") }
@@ -214,24 +204,18 @@ func (g *ledger) mark(prefix string) int {
 	return n
 }
 
-// place leaves a mark, and reports whether it was there already.
-func (g *ledger) place(name string) (found bool, err error) {
-	found, err = g.testAndSet(name)
-	if broker.HasCode(err, amqp.AccessRefused) && !g.disabled.Swap(true) {
-		g.lane.log.Warn("cannot count crashes: the user may not declare exchanges named after the queue", "error", err)
-	}
-	return found, err
-}
-
-// testAndSet declares an exchange, and reports whether it was there already. The
+// place declares an exchange, and reports whether it was there already. The
 // broker refuses to redeclare one with another alternate exchange, so a random
-// one makes this atomic.
-func (g *ledger) testAndSet(name string) (found bool, err error) {
+// one makes this a test-and-set.
+func (g *ledger) place(name string) (found bool, err error) {
 	l := g.lane
 	err = l.engine.call(l.intake, func(channel *amqp.Channel) error {
 		token := amqp.Table{"alternate-exchange": scratchName(l.name, ".crash."+rand.Text()[:12])}
 		return channel.ExchangeDeclare(name, amqp.ExchangeFanout, false, false, true, false, token)
 	})
+	if broker.HasCode(err, amqp.AccessRefused) && !g.disabled.Swap(true) {
+		l.log.Warn("crashes are counted less exactly, and on an ordered classic queue not at all: the user may not declare exchanges named after the queue", "error", err)
+	}
 	if broker.HasCode(err, amqp.PreconditionFailed) {
 		return true, nil
 	}

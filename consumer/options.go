@@ -17,7 +17,6 @@ type options struct {
 	timeout      time.Duration
 	from         Position
 	beforePark   func(context.Context, *Message, Outcome) error
-	noCrashCount bool
 	provenStream *atomic.Bool // shared by all the plans of a lane
 }
 
@@ -43,12 +42,6 @@ func From(p Position) Option { return func(o *options) { o.from = p } }
 func BeforePark(f func(ctx context.Context, m *Message, o Outcome) error) Option {
 	return func(o *options) { o.beforePark = f }
 }
-
-// NoCrashCount does without the marks by which a message that kills its process
-// is found, and so without the permissions for them. Such a message then comes
-// back until a quorum queue's delivery limit, or for ever, and so may those
-// fetched with it.
-func NoCrashCount() Option { return func(o *options) { o.noCrashCount = true } }
 
 // Position is a place in a stream.
 type Position struct {

@@ -194,6 +194,9 @@ func (s *session) admit(batch []*delivery, raw *amqp.Delivery) []*delivery {
 		s.finish(d, requeue)
 		return batch
 	}
+	if d.Redelivered && !s.lane.accused && s.accuse(d) {
+		return batch
+	}
 	return append(batch, d)
 }
 

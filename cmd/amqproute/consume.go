@@ -34,7 +34,6 @@ func consumeCommand() command {
 			durationFlag("idle", "", "stop after `DURATION` with nothing to do"),
 			countFlag("concurrency", "run `N` COMMANDs at once (default the file's, or else 1)"),
 			&cli.StringFlag{Name: "from", Usage: "read a stream from `POSITION`: first, next, an offset, an age or a time", DefaultText: "first"},
-			&cli.BoolFlag{Name: "no-crash-count", Usage: "run COMMANDs without the permissions for counting crashes"},
 			listenFlag(),
 		},
 		run: runConsume,
@@ -102,9 +101,6 @@ func runConsume(ctx context.Context, in *invocation) error {
 	if failure := broken.Load(); failure != nil {
 		return *failure
 	}
-	if errors.Is(err, consumer.ErrCannotCountCrashes) {
-		return fmt.Errorf("%w\n--no-crash-count turns it off", err)
-	}
 	return err
 }
 
@@ -117,9 +113,6 @@ func (in *invocation) consumeOptions(args []string) (options []consumer.Option, 
 		return nil, in.usagef("--concurrency needs a COMMAND: messages are printed in order")
 	case len(args) == 0 || in.IsSet("concurrency"):
 		options = append(options, consumer.Concurrency(cmp.Or(in.Int("concurrency"), 1)))
-	}
-	if len(args) == 0 || in.Bool("no-crash-count") { // printing a message kills no process
-		options = append(options, consumer.NoCrashCount())
 	}
 	if in.IsSet("from") {
 		position, ok := parsePosition(in.String("from"))

@@ -61,17 +61,25 @@ func crashingWorker(url, file string) error {
 
 func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreHandled(t *testing.T) {
 	t.Parallel()
-	for _, settings := range []string{"concurrency: 8", "concurrency: 8, type: classic", "concurrency: 1, type: classic"} {
-		t.Run(settings, func(t *testing.T) {
+	const marks, none = `^work\\.crash\\.`, "^$"
+	for _, c := range []struct {
+		settings, configure string
+		mostCrashes         int
+	}{
+		{"concurrency: 8", marks, 8}, {"concurrency: 8, type: classic", marks, 8}, {"concurrency: 1, type: classic", marks, 8},
+		{"concurrency: 8", none, 25}, {"concurrency: 1", none, 25}, {"concurrency: 8, type: classic", none, 25},
+	} {
+		settings := c.settings
+		t.Run(settings+", configure "+c.configure, func(t *testing.T) {
 			t.Parallel()
 			file := workFile("prefetch: 20, " + settings)
 			s := stage(t, file)
 			messages := numbered(20)
-			if strings.HasPrefix(settings, "concurrency: 1") { // as if it was shovelled from a quorum queue
+			if settings == "concurrency: 1, type: classic" { // as if it was shovelled from a quorum queue
 				messages[5].Headers = map[string]any{"x-delivery-count": 1}
 			}
 			must(t, s.pub.PublishBatch(t.Context(), messages))
-			s.restrict(`{"configure": "^work\\.crash\\.", "write": "^work\\.", "read": "^work($|\\.crash\\.)"}`)
+			s.restrict(`{"configure": "` + c.configure + `", "write": "^work\\.", "read": "^work($|\\.crash\\.)"}`)
 			handled, crashes := map[string]bool{}, 0
 			s.until("all are handled or parked", func() bool {
 				worker := exec.CommandContext(t.Context(), os.Args[0])
@@ -87,11 +95,12 @@ func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreHandled(t *testin
 				for body := range strings.FieldsSeq(string(out)) {
 					handled[body] = true
 				}
-				return crashes > 8 || len(handled)+s.ready("work.dead") >= 20
+				return crashes > c.mostCrashes || len(handled)+s.ready("work.dead") >= 20
 			})
-			if crashes > 8 {
+			if crashes > c.mostCrashes {
 				t.Fatalf("still crashing after %d restarts", crashes)
 			}
+			t.Logf("%d crashes", crashes)
 			equal(t, "handled", len(handled), 19)
 			equal(t, "parked", string(s.parked("work.dead", "crashed", "process died", 0).Body), "5")
 			equal(t, "others parked", s.ready("work.dead"), 0)

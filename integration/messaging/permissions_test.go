@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/publisher"
 )
 
@@ -32,30 +31,17 @@ func (s *scene) restrict(permissions string) {
 	s.url = address.String()
 }
 
-func TestAUserWhoCannotCountCrashesIsRefusedAtTheStart(t *testing.T) {
-	eachType(t, "", func(s *scene) {
-		s.fill(1)
-		s.restrict(`{"configure": "^$", "write": ".*", "read": ".*"}`)
-		c := s.consumer(consumer.Config{Limit: 1})
-		c.Handle("work", failing)
-		if err := c.Run(s.Context()); !errors.Is(err, consumer.ErrCannotCountCrashes) || !strings.Contains(err.Error(), `^work\.crash\.`) {
-			s.Errorf("Run returned %v", err)
-		}
-		equal(s, "the message had been fetched", s.take("work").Redelivered, false)
-	})
-}
-
-func TestWithoutTheCrashCountNoConfigurePermissionIsNeeded(t *testing.T) {
+func TestAConsumerNeedsNoConfigurePermission(t *testing.T) {
 	eachType(t, "retry: {delays: [10ms]}", func(s *scene) {
 		s.fill(300)
 		s.restrict(`{"configure": "^$", "write": "^work\\.", "read": "^work$"}`)
 		var seen diary
 		for _, runs := range []int{20, 40, 60} { // with restarts, so that there are suspects
-			_, stop := s.handle("work", seen.handler(failing), consumer.NoCrashCount())
+			_, stop := s.handle("work", seen.handler(failing))
 			seen.await(s, runs)
 			must(s, stop())
 		}
-		s.handle("work", failing, consumer.NoCrashCount())
+		s.handle("work", failing)
 		s.until("all are parked", func() bool { return s.ready("work.dead") >= 300 })
 
 		err := s.publisher(publisher.Config{}).Publish(s.Context(), publisher.Message{Task: "job"})

@@ -22,6 +22,7 @@ const (
 	HeaderExchange = prefix + "exchange"    // string: the exchange it was first published to
 	HeaderKey      = prefix + "routing-key" // string: its key, where parking had to replace that
 	HeaderExpires  = prefix + "expires"     // integer: Unix milliseconds after which it is not handled
+	HeaderStrikes  = prefix + "strikes"     // integer: processes that may have died of it
 	HeaderDue      = prefix + "due"         // integer: Unix milliseconds before which it is not handled
 )
 
