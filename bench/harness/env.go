@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/amqproute/amqproute/internal/testbed/throwaway"
 )
@@ -96,8 +97,14 @@ func (e *Env) startBroker(ctx context.Context) (*throwaway.Broker, error) {
 	if err := GetJSON(ctx, probe.ManagementURL+"/api/overview", &overview); err != nil {
 		return nil, err
 	}
-	if err := GetJSON(ctx, probe.ManagementURL+"/api/nodes", &nodes); err != nil {
-		return nil, err
+	// A new node shows its process id only with its first statistics.
+	for began := time.Now(); time.Since(began) < 10*time.Second; time.Sleep(100 * time.Millisecond) {
+		if err := GetJSON(ctx, probe.ManagementURL+"/api/nodes", &nodes); err != nil {
+			return nil, err
+		}
+		if len(nodes) > 0 && nodes[0].PID != "" {
+			break
+		}
 	}
 	for _, node := range nodes {
 		if pid, err := strconv.Atoi(node.PID); err == nil && isErlang(pid) {
