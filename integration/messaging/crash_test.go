@@ -156,7 +156,7 @@ func TestCleanRestartsMakeNoSuspects(t *testing.T) {
 	defer response.Body.Close()
 	names, err := io.ReadAll(response.Body)
 	must(t, err)
-	equal(t, "marks, that of the queue included", strings.Count(string(names), "work.crash."), 1)
+	equal(t, "marks of messages", strings.Count(string(names), "work.crash.")-strings.Count(string(names), "work.crash.all."), 0)
 }
 
 // giveBack has another client fetch the queue's n messages and return them, so many times.
