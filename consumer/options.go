@@ -17,6 +17,7 @@ type options struct {
 	timeout      time.Duration
 	from         Position
 	beforePark   func(context.Context, *Message, Outcome) error
+	harmless     bool
 	provenStream *atomic.Bool // shared by all the plans of a lane
 }
 
@@ -42,6 +43,10 @@ func From(p Position) Option { return func(o *options) { o.from = p } }
 func BeforePark(f func(ctx context.Context, m *Message, o Outcome) error) Option {
 	return func(o *options) { o.beforePark = f }
 }
+
+// Harmless says that no message can make the handler kill the process. Then
+// restarts, however many, never send one to the back of its queue.
+func Harmless() Option { return func(o *options) { o.harmless = true } }
 
 // Position is a place in a stream.
 type Position struct {

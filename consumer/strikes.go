@@ -20,6 +20,8 @@ const (
 	// strikeAfter is how many returns a quorum queue must have counted, since
 	// deploys return messages too and a strike costs a message its place.
 	strikeAfter = 5
+	// strikeAfterOrdered is the same where that place is promised.
+	strikeAfterOrdered = 20
 )
 
 func (d *delivery) strikes() int64 {
@@ -33,8 +35,12 @@ func (d *delivery) strikes() int64 {
 func (s *session) accuse(d *delivery) bool {
 	l, p := s.lane, s.lane.plan.Load()
 	n, counted := p.returns(d)
+	enough := int64(strikeAfter)
+	if p.ordered() {
+		enough = min(strikeAfterOrdered, p.spareReturns())
+	}
 	// With no count, every restart would look like a crash, and would cost the order.
-	if d.strikes() == 0 && (counted && n < strikeAfter || !counted && p.ordered()) {
+	if p.harmless || d.strikes() == 0 && (counted && n < enough || !counted && p.ordered()) {
 		return false
 	}
 	l.accused = true

@@ -114,6 +114,9 @@ func (in *invocation) consumeOptions(args []string) (options []consumer.Option, 
 	case len(args) == 0 || in.IsSet("concurrency"):
 		options = append(options, consumer.Concurrency(cmp.Or(in.Int("concurrency"), 1)))
 	}
+	if len(args) == 0 {
+		options = append(options, consumer.Harmless())
+	}
 	if in.IsSet("from") {
 		position, ok := parsePosition(in.String("from"))
 		if !ok {

@@ -67,7 +67,7 @@ func TestAMessageThatKillsItsProcessIsParkedAndItsNeighboursAreHandled(t *testin
 		mostCrashes         int
 	}{
 		{"concurrency: 8", marks, 8}, {"concurrency: 8, type: classic", marks, 8}, {"concurrency: 1, type: classic", marks, 8},
-		{"concurrency: 8", none, 25}, {"concurrency: 1", none, 25}, {"concurrency: 8, type: classic", none, 25},
+		{"concurrency: 8", none, 25}, {"concurrency: 1", none, 35}, {"concurrency: 8, type: classic", none, 25},
 	} {
 		settings := c.settings
 		t.Run(settings+", configure "+c.configure, func(t *testing.T) {

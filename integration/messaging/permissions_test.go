@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/publisher"
 )
 
@@ -49,4 +50,20 @@ func TestAConsumerNeedsNoConfigurePermission(t *testing.T) {
 			s.Errorf("publishing without the permission: %v", err)
 		}
 	})
+}
+
+func TestRestartsKeepTheOrderOfAUserWhoCannotLeaveMarks(t *testing.T) {
+	t.Parallel()
+	for restarts, opts := range map[int][]consumer.Option{15: nil, 30: {consumer.Harmless()}} {
+		s := work(t, "")
+		s.fill(1)
+		s.giveBack(1, restarts)
+		s.publish(publisher.Message{Task: "job", Body: []byte("1")})
+		s.awaitReady("work", 2)
+		s.restrict(`{"configure": "^$", "write": ".*", "read": ".*"}`)
+		var seen diary
+		s.handle("work", seen.handler(nil), opts...)
+		seen.await(s, 2)
+		seen.inOrder(t, 2)
+	}
 }
