@@ -21,10 +21,14 @@ const (
 	soon = 2 * requeuePause
 )
 
-// makeRoom has held messages give way if they leave the handlers too little of a window that cannot grow.
+// makeRoom has held messages give way to those in the queue, if they leave the
+// handlers too little of a window that cannot grow.
 func (s *session) makeRoom(load load) {
 	p := s.lane.plan.Load()
 	if load.held == 0 || min(load.held, s.unacked)+load.limit <= s.prefetch || s.wanted > s.prefetch || p.stream() {
+		return
+	}
+	if queue, err := s.inspect(); err != nil || queue.Messages == 0 {
 		return
 	}
 	s.lane.pool.evict(func(held []*delivery) []*delivery {

@@ -153,7 +153,7 @@ func (l *lane) rescueStuck() {
 	}
 	for _, d := range l.pool.extract(func(d *delivery) bool {
 		n, _ := p.returns(d)
-		return !d.touched && n >= limit
+		return !d.touched && d.Redelivered && n >= limit
 	}) {
 		l.open(d)
 		l.rescue(d)
