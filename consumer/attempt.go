@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ var errGoexit = errors.New("the handler called runtime.Goexit")
 // attempt runs the handler once and carries out its result.
 func (l *lane) attempt(d *delivery, pass pass) {
 	m, began, err := newMessage(d), time.Now(), errGoexit
+	m.original = m
 	d.overrun.Store(underWay)
 	defer func() {
 		if m.deferral != nil && err == nil {
@@ -72,6 +74,7 @@ func (l *lane) guard(f func() error) (err error) {
 // running handler. Only the prefetch bounds how many are deferred, so a handler
 // should block while it has enough of them.
 func (m *Message) Defer() (done func(result error)) {
+	m = cmp.Or(m.original, m)
 	if m.deferral == nil {
 		m.deferral = &deferral{}
 	}

@@ -57,6 +57,7 @@ type Message struct {
 	Priority        uint8
 	Timestamp       time.Time
 
+	original *Message // the one whose attempt this is, since middleware may pass on a copy
 	carried  map[string]any
 	deferral *deferral
 }
@@ -64,6 +65,7 @@ type Message struct {
 // SetHeader sets a header on the copy that is retried, snoozed or parked if
 // the handler now returns an error. A nil value removes the header.
 func (m *Message) SetHeader(name string, value any) {
+	m = cmp.Or(m.original, m)
 	if m.carried == nil {
 		m.carried = map[string]any{}
 	}

@@ -40,3 +40,16 @@ func TestADeferredResultDecidesAndIsWaitedFor(t *testing.T) {
 		equal(s, "others left", s.ready("work")+s.ready("work.dead"), 0)
 	})
 }
+
+func TestACopyOfTheMessageCanDeferAndSetHeaders(t *testing.T) {
+	t.Parallel()
+	s := work(t, "")
+	s.fill(1)
+	s.handle("work", func(_ context.Context, m *consumer.Message) error {
+		decoded := *m // as middleware may pass on
+		decoded.SetHeader("batch", "b1")
+		decoded.Defer()(errBoom)
+		return nil
+	})
+	equal(t, "its header", s.parked("work.dead", "failed", "boom", 1).Headers["batch"], "b1")
+}
