@@ -23,6 +23,10 @@ const (
 	quickBatch = 100 * time.Millisecond
 	// lastCall is how long the reader has for the lines under way after a signal.
 	lastCall = 2 * time.Second
+	// unreadAfter is when a reader that has not begun is pointed out.
+	unreadAfter = 3 * time.Second
+	// atomicWrite is what a pipe takes whole or not at all, on Linux.
+	atomicWrite = 4096
 )
 
 var errCannotPrint = errors.New("cannot print the message")
@@ -39,6 +43,7 @@ type printer struct {
 	toPipe     bool
 	offsets    bool
 	fail       func(error) // stops the consumer
+	notef      func(format string, a ...any)
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -55,7 +60,7 @@ type batch struct {
 
 // startPrinter prints until shortly after ctx ends. Call stop when the consumer has returned.
 func startPrinter(ctx context.Context, con *console, offsets bool, fail func(error)) (p *printer, stop func()) {
-	p = &printer{out: con.stdout, toTerminal: con.outIsTerminal, offsets: offsets, fail: fail, room: 1}
+	p = &printer{out: con.stdout, toTerminal: con.outIsTerminal, offsets: offsets, fail: fail, notef: con.notef, room: 1}
 	p.changed.L = &p.mu
 	if info, err := p.out.Stat(); err == nil {
 		p.toPipe = info.Mode()&(os.ModeNamedPipe|os.ModeSocket) != 0
@@ -114,7 +119,7 @@ func (p *printer) run(ctx context.Context) {
 		}
 		began := time.Now()
 		if result == nil {
-			result = p.print(ctx, &b)
+			result = p.print(ctx, &b, printed == 0)
 		}
 		for _, done := range b.done {
 			done(result)
@@ -148,11 +153,16 @@ func (p *printer) take(b *batch, room int) (wasFull bool) {
 }
 
 // print returns the result for all the messages of a batch.
-func (p *printer) print(ctx context.Context, b *batch) error {
+func (p *printer) print(ctx context.Context, b *batch, first bool) error {
 	text, last := b.text.Bytes(), b.last
 	_, err := interruptible(ctx, func() (int, error) {
 		if !p.toPipe {
 			return p.out.Write(text)
+		}
+		if first { // the reader may be a parent that waits for the exit
+			defer time.AfterFunc(unreadAfter, func() {
+				p.notef("Waiting: stdout is not being read, and a message is acked only once its line has been.")
+			}).Stop()
 		}
 		if err := handOver(p.out, text[:last]); err != nil {
 			return 0, err
@@ -169,12 +179,21 @@ func (p *printer) print(ctx context.Context, b *batch) error {
 }
 
 // handOver writes to a pipe, and returns nil once the reader has taken it all.
+// Each write is of whole lines and, unless one is long, atomic. So neither another
+// writer nor the end of this process cuts a line in two.
 func handOver(pipe *os.File, text []byte) error {
 	if len(text) == 0 {
 		return nil
 	}
-	if _, err := pipe.Write(text); err != nil {
-		return err
+	for len(text) > 0 {
+		n := bytes.LastIndexByte(text[:min(len(text), atomicWrite)], '\n') + 1
+		if n == 0 {
+			n = bytes.IndexByte(text, '\n') + 1
+		}
+		if _, err := pipe.Write(text[:n]); err != nil {
+			return err
+		}
+		text = text[n:]
 	}
 	return awaitRead(pipe)
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -157,4 +158,21 @@ func TestAClosedPipeCostsAProgramsMessagesNothing(t *testing.T) {
 	if got := remaining(t, sh); !slices.Equal(got, strings.Fields(numbered(5))) {
 		t.Errorf("left in the queue: %v", got)
 	}
+}
+
+func TestALateReaderIsPointedOutAndNeverFindsHalfALine(t *testing.T) {
+	sh, _ := applied(t, file)
+	sh.Pipe(strings.Repeat(strings.Repeat("x", 1000)+"\n", 2000), "publish", "mail.a", "--lines").OK()
+	p, r := piped(t, sh, os.Pipe, "consume", "mail", "--count", "2000")
+	p.Await("stdout is not being read")
+	for block := make([]byte, 1<<20); ; {
+		n, err := r.Read(block)
+		if err != nil {
+			break
+		}
+		if block[n-1] != '\n' && runtime.GOOS == "linux" {
+			t.Fatalf("the pipe held %d bytes, which end inside a line", n)
+		}
+	}
+	p.Wait().OK()
 }
