@@ -81,10 +81,11 @@ func (p pass) leave() {
 // not, but the pass is valid; after any other error its session is ending.
 func (g *ledger) enter(d *delivery) (pass, error) {
 	floor := g.lane.engine.floor
-	if d.strikes() > 0 && !d.plan.stream() && !g.permitted() {
+	switch {
+	case d.plan.harmless:
+	case d.strikes() > 0 && !d.plan.stream() && !g.permitted():
 		return g.enterStruck(d)
-	}
-	if d.Redelivered && !g.disabled.Load() && g.suspects(d) {
+	case d.Redelivered && !g.disabled.Load() && g.suspects(d):
 		return g.enterSuspect(d)
 	}
 	if err := floor.room.Acquire(d.session.intake, 1); err != nil {

@@ -44,8 +44,8 @@ func BeforePark(f func(ctx context.Context, m *Message, o Outcome) error) Option
 	return func(o *options) { o.beforePark = f }
 }
 
-// Harmless says that no message can make the handler kill the process. Then
-// restarts, however many, never send one to the back of its queue.
+// Harmless says that no message can make the handler kill the process. Then no
+// crashes are counted, and restarts never send one to the back of its queue.
 func Harmless() Option { return func(o *options) { o.harmless = true } }
 
 // Position is a place in a stream.
