@@ -3,6 +3,8 @@
 package beat_test
 
 import (
+	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"syscall"
@@ -118,4 +120,15 @@ func TestAnEntryInASharedRedisGoesByTheRoutesThatItWasAddedWith(t *testing.T) {
 
 	s.Run("schedule", "add", "moved", "spare.work", "--every", "200ms", "-f", "third.yaml").OK()
 	s.awaitSpare("moved")
+}
+
+func TestAPolicyWithADeliveryLimitDoesNotCostTheCheckpoint(t *testing.T) {
+	t.Parallel()
+	s := newScene(t, routes+"  rare: {cron: \"0 0 29 2 *\", task: job.rare}\n")
+	testbed.Manage(t, s.vhost.ManagementURL, http.MethodPut, "policies/"+url.PathEscape(s.vhost.Name)+"/all",
+		`{"pattern": ".*", "apply-to": "quorum_queues", "definition": {"delivery-limit": 3}}`)
+	s.join()
+	standby := s.join()
+	letPass(55) // in which it reads the checkpoint five times
+	require.False(t, hasLed(standby))
 }

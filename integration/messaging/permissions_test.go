@@ -1,35 +1,18 @@
 package messaging_test
 
 import (
-	"crypto/rand"
 	"errors"
-	"net/http"
-	"net/url"
 	"strings"
 	"testing"
 
 	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/publisher"
 )
 
 // restrict makes the publishers and consumers from now on log in as a user with these permissions.
 func (s *scene) restrict(permissions string) {
-	user := "user-" + rand.Text()
-	call := func(method, path, body string) {
-		request, err := http.NewRequest(method, strings.TrimSuffix(s.vhost.ManagementURL, "/")+"/api/"+path, strings.NewReader(body))
-		must(s, err)
-		response, err := http.DefaultClient.Do(request)
-		must(s, err)
-		defer response.Body.Close()
-		equal(s, method+" "+path+" succeeded", response.StatusCode < 300, true)
-	}
-	call(http.MethodPut, "users/"+user, `{"password": "secret", "tags": ""}`)
-	s.Cleanup(func() { call(http.MethodDelete, "users/"+user, "") })
-	call(http.MethodPut, "permissions/"+url.PathEscape(s.vhost.Name)+"/"+user, permissions)
-	address, err := url.Parse(s.url)
-	must(s, err)
-	address.User = url.UserPassword(user, "secret")
-	s.url = address.String()
+	s.url = testbed.Restricted(s, s.url, s.vhost.ManagementURL, s.vhost.Name, permissions)
 }
 
 func TestAConsumerNeedsNoConfigurePermission(t *testing.T) {

@@ -10,7 +10,8 @@ import (
 // givesUpAfter is a little less than the 250 ms for which the broker waits for a quorum queue's counts.
 const givesUpAfter = 200 * time.Millisecond
 
-var errNoAnswer = errors.New("the queue does not answer: the broker is overloaded, or the queue has no leader")
+// ErrNoAnswer means that Inspect has given up.
+var ErrNoAnswer = errors.New("the queue does not answer: the broker is overloaded, or the queue has no leader")
 
 // Inspect returns a queue's ready messages and consumers. The broker reports a
 // quorum queue that is slow to answer as empty and unused, so Inspect asks again
@@ -28,5 +29,5 @@ func Inspect(channel *amqp.Channel, name string) (amqp.Queue, error) {
 			return queue, err
 		}
 	}
-	return amqp.Queue{}, errNoAnswer
+	return amqp.Queue{}, ErrNoAnswer
 }

@@ -1,7 +1,6 @@
 package beat
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +55,7 @@ func (l *ledger) declare() error {
 	return channel.QueueBind(l.queue, "", inlet, false, nil)
 }
 
-// update lets edit change the current checkpoint, and stores the change. With
+// update lets edit change the current checkpoint, and stores it again. With
 // errBusy, edit was not called.
 func (l *ledger) update(ctx context.Context, edit func(*checkpoint) error) error {
 	channel, err := l.conn.Channel()
@@ -75,9 +74,7 @@ func (l *ledger) update(ctx context.Context, edit func(*checkpoint) error) error
 	if err != nil {
 		return err
 	}
-	if body, err := c.encode(); err != nil || len(held) == 1 && bytes.Equal(body, held[0].Body) {
-		return err
-	}
+	// Also if nothing has changed: each reading would count against a delivery limit that a policy sets.
 	c.Sequence++
 	if err := l.write(ctx, channel, c); err != nil {
 		return err

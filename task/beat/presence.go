@@ -1,17 +1,19 @@
 package beat
 
 import (
+	"errors"
 	"fmt"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
 )
 
 // presence shows which schedulers are alive. Each consumes an empty queue that
-// is named after it and goes with its connection. An exclusive queue would do,
-// but the broker logs an error for every look at one.
+// is named after it and expires without it. It is a quorum queue, because a look
+// at a classic one hangs for as long as a minute when its node has died.
 type presence struct {
 	conn   *broker.Conn
 	prefix string
@@ -22,8 +24,8 @@ func announce(conn *broker.Conn, name, id string) (*presence, error) {
 	p := &presence{conn: conn, prefix: "amqproute." + name + ".alive."}
 	channel, err := conn.Channel()
 	if err == nil {
-		_, err = channel.QueueDeclare(p.prefix+id, true, true, false, false,
-			amqp.Table{"x-queue-type": "classic", "x-expires": time.Minute.Milliseconds()})
+		_, err = channel.QueueDeclare(p.prefix+id, true, false, false, false,
+			amqp.Table{"x-queue-type": "quorum", "x-expires": time.Minute.Milliseconds()})
 	}
 	if err == nil {
 		_, err = channel.Consume(p.prefix+id, "", true, false, false, false, nil)
@@ -36,6 +38,9 @@ func announce(conn *broker.Conn, name, id string) (*presence, error) {
 
 func (p *presence) alive(id string) (bool, error) {
 	queue, _, err := p.inspect(p.prefix + id)
+	if errors.Is(err, move.ErrNoAnswer) { // a queue that never recovers must not stop the schedules
+		return false, nil
+	}
 	return queue.Consumers > 0, err
 }
 
@@ -45,7 +50,7 @@ func (p *presence) inspect(name string) (queue amqp.Queue, exists bool, err erro
 			return queue, false, err
 		}
 	}
-	queue, err = p.probe.QueueDeclarePassive(name, true, false, false, false, nil)
+	queue, err = move.Inspect(p.probe, name)
 	if broker.HasCode(err, amqp.NotFound) {
 		p.probe = nil
 		return queue, false, nil

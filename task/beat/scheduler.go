@@ -33,7 +33,6 @@ const (
 type Scheduler struct {
 	config   Config
 	log      *slog.Logger
-	id       string // in the checkpoint
 	dialer   *broker.Dialer
 	vigil    lock.Vigil
 	leading  atomic.Bool
@@ -46,6 +45,7 @@ type Scheduler struct {
 	used     bool
 
 	// The rest belongs to Run's goroutine.
+	id      string // in the checkpoint
 	started time.Time
 	agenda  // outlasts a connection, and so do firings that could not be written down
 }
@@ -63,11 +63,13 @@ func New(config Config) (*Scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Scheduler{config: config, log: dialer.Logger(), id: rand.Text()[:12], dialer: dialer, topology: config.Topology, agenda: newAgenda()}
+	s := &Scheduler{config: config, log: dialer.Logger(), id: newID(), dialer: dialer, topology: config.Topology, agenda: newAgenda()}
 	s.follower = &follower{store: store, log: s.log, changed: make(chan struct{}, 1)}
 	s.follower.setFile(config.Topology)
 	return s, nil
 }
+
+func newID() string { return rand.Text()[:12] }
 
 // Run takes part until ctx ends. It then finishes the firings under way, writes
 // the checkpoint and returns nil. It fails only at the start, if the broker

@@ -52,7 +52,9 @@ func (s *Scheduler) stand(ctx context.Context, conn *broker.Conn) (err error) {
 	t := &term{Scheduler: s, results: make(chan result)}
 	keep := conn.AbortOn(ctx)
 	if t.ledger, err = openLedger(conn, s.config.name(), s.log); err == nil {
-		t.presence, err = announce(conn, s.config.name(), s.id)
+		if t.presence, err = announce(conn, s.config.name(), s.id); err != nil {
+			s.id = newID() // in case that queue is beyond repair
+		}
 	}
 	if keep(); err != nil {
 		return err
