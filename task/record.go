@@ -39,7 +39,12 @@ func (w *Worker) record(ctx context.Context, r *protocol.Request, s *protocol.St
 			return w.persist(ctx, func() error { return w.deliver(ctx, r, s) })
 		})
 	case awaited(r):
-		return insist(ctx, func() error { return w.reply(ctx, r, status(r, protocol.Ignored, protocol.Value("null"))) })
+		// The task has no result to lose, so a refusal is no reason to hold or park it.
+		err := w.reply(ctx, r, status(r, protocol.Ignored, protocol.Value("null")))
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		w.warnUntold.Do(func() { w.log.Warn("cannot tell a caller that its task gives no result", "task", r.Task, "error", err) })
 	}
 	return nil
 }

@@ -68,6 +68,7 @@ type Worker struct {
 	revoked     revokedSet
 	overlapping *semaphore.Weighted // one for each goroutine of conclude
 	warnHeld    sync.Once
+	warnUntold  sync.Once
 	stalled     atomic.Pointer[error] // why tasks wait for Redis
 
 	// Run sets these before the first task arrives.

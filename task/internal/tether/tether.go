@@ -20,6 +20,8 @@ const (
 	grace = 2 * time.Second
 	// steady is how long a session must last for the pauses to start short again.
 	steady = 5 * time.Second
+	// refusedPause follows a lack of permission, since the broker logs an error for each try.
+	refusedPause = time.Minute
 )
 
 var errIdle = errors.New("not connected")
@@ -84,6 +86,10 @@ func (t *Tether) Hold(ctx context.Context, use func(context.Context, *Session) e
 		t.start()
 		if time.Since(began) > steady {
 			backoff = broker.Backoff{}
+		}
+		// Server is false for a refused login, which may soon be over.
+		if refusal, ok := errors.AsType[*amqp.Error](err); ok && refusal.Server && refusal.Code == amqp.AccessRefused {
+			broker.Sleep(ctx, refusedPause)
 		}
 		if !backoff.Wait(ctx) {
 			return
