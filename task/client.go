@@ -93,7 +93,7 @@ type Client struct {
 	store      *result.Store // nil without Redis
 	replies    *replies      // nil if results are disabled
 
-	lastCensus chan *census // one slot, empty while somebody has it
+	censuses chan map[string]census // by queue; one slot, empty while somebody has it
 }
 
 // NewClient connects, and fails if the broker or Redis cannot be reached. ctx
@@ -102,8 +102,8 @@ func NewClient(ctx context.Context, config Config) (_ *Client, err error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	c := &Client{observers: config.Observers, lastCensus: make(chan *census, 1)}
-	c.lastCensus <- &census{}
+	c := &Client{observers: config.Observers, censuses: make(chan map[string]census, 1)}
+	c.censuses <- map[string]census{}
 	c.topology.Store(config.Topology)
 	if c.control, err = control.NewClient(config.link("control")); err != nil {
 		return nil, err

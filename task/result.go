@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -28,8 +27,7 @@ type Result[Out any] struct {
 
 // Get waits for the outcome, through retries and outages, until ctx ends. A
 // task's failure is an *Exception. A group gives the list of its members'
-// results, or the first failure. A task that is past its expiry, and that no
-// worker has, gives ErrRevoked some seconds later even if no worker says so.
+// results, or the first failure.
 // Workers that give no result, or keep it out of the client's reach, lead to ErrNoResult.
 func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 	if r.err != nil {
@@ -54,8 +52,6 @@ func (r *Result[Out]) Get(ctx context.Context) (out Out, err error) {
 		})
 	}
 	switch {
-	case errors.Is(err, errExpired):
-		return out, err
 	case err != nil:
 		return out, fmt.Errorf("waiting for task %s: %w", r.ID, err)
 	case failure != nil:

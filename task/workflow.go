@@ -138,7 +138,7 @@ func prepare[Out any](ctx context.Context, c *Client, step *Step) (*Result[Out],
 		res.mailbox = c.replies.expect(slices.Concat(res.ends, res.earlier))
 	}
 	if res.err == nil {
-		res.wanted = wantedOf(leaves, messages)
+		res.wanted = wantedOf(leaves)
 	}
 	return res, messages, nil
 }

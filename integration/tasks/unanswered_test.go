@@ -71,31 +71,21 @@ func TestAPythonCallerLearnsThatItsTaskExpired(t *testing.T) {
 	})
 }
 
-func TestGetGivesUpOnAnExpiredTaskThatNoWorkerHas(t *testing.T) {
-	eachBackend(t, oneQueue, func(s *scene) {
-		require.ErrorIs(s, s.failure(add.With(pair{}, task.Expires(time.Millisecond))), task.ErrRevoked)
-	})
-}
-
 func TestGetWaitsForATaskThatRunsPastItsExpiry(t *testing.T) {
-	t.Parallel()
-	for name, deaf := range map[string]bool{"a worker that says so": false, "a worker that cannot be asked": true} {
-		t.Run(name, func(t *testing.T) {
-			s := byReply(t, strings.Replace(oneQueue, "queues:\n", "queues:\n  idle: {}\n", 1))
-			w, running, release := s.newWorker(task.WorkerConfig{NoRemoteControl: deaf}), make(chan struct{}), make(chan struct{})
-			job.Handle(w, func(context.Context, int) (int, error) { close(running); <-release; return 7, nil })
-			s.run(w)
-			expiry := task.ExpiresAt(time.Now().Add(3 * time.Second))
-			res, outcome := start[int](s, job.With(0, expiry)), make(chan error, 1)
-			go func() { _, err := res.Get(s.ctx); outcome <- err }()
-			receive(s, running)
-			for range 2 { // each takes as long as giving up on the first would
-				require.ErrorIs(t, s.failure(job.With(0, expiry, task.Queue("idle"))), task.ErrRevoked)
-			}
-			close(release)
-			require.NoError(t, receive(s, outcome))
-		})
-	}
+	s := withRedis(t, oneQueue)
+	w, running, release := s.newWorker(task.WorkerConfig{NoRemoteControl: true}), make(chan struct{}), make(chan struct{})
+	job.Handle(w, func(context.Context, int) (int, error) { close(running); <-release; return 7, nil })
+	s.run(w)
+	res := start[int](s, job.With(0, task.Expires(10*time.Second)))
+	receive(s, running)
+	w.Shutdown() // now it neither consumes nor answers, like a Python worker that stops
+
+	ctx, cancel := context.WithTimeout(s.ctx, 16*time.Second)
+	defer cancel()
+	_, err := res.Get(ctx)
+	close(release)
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.Equal(t, 7, get(s, res))
 }
 
 func TestAClientWithRedisGetsResultsFromWorkersWithout(t *testing.T) {
