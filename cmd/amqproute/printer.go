@@ -41,6 +41,7 @@ type printer struct {
 	out        *os.File
 	toTerminal bool
 	toPipe     bool
+	captured   bool // the parent process keeps the pipe to read later, like a file
 	offsets    bool
 	fail       func(error) // stops the consumer
 	notef      func(format string, a ...any)
@@ -159,15 +160,15 @@ func (p *printer) print(ctx context.Context, b *batch, first bool) error {
 		if !p.toPipe {
 			return p.out.Write(text)
 		}
-		if first { // the reader may be a parent that waits for the exit
+		if first {
 			defer time.AfterFunc(unreadAfter, func() {
 				p.notef("Waiting: stdout is not being read, and a message is acked only once its line has been.")
 			}).Stop()
 		}
-		if err := handOver(p.out, text[:last]); err != nil {
+		if err := p.handOver(text[:last], false); err != nil {
 			return 0, err
 		}
-		return 0, handOver(p.out, text[last:])
+		return 0, p.handOver(text[last:], first)
 	})
 	if err == nil {
 		return nil
@@ -178,11 +179,12 @@ func (p *printer) print(ctx context.Context, b *batch, first bool) error {
 	return consumer.Requeue
 }
 
-// handOver writes to a pipe, and returns nil once the reader has taken it all.
+// handOver writes to the pipe, and returns nil once the reader has it all.
 // Each write is of whole lines and, unless one is long, atomic. So neither another
 // writer nor the end of this process cuts a line in two.
-func handOver(pipe *os.File, text []byte) error {
-	if len(text) == 0 {
+func (p *printer) handOver(text []byte, first bool) error {
+	size := len(text)
+	if size == 0 {
 		return nil
 	}
 	for len(text) > 0 {
@@ -190,12 +192,15 @@ func handOver(pipe *os.File, text []byte) error {
 		if n == 0 {
 			n = bytes.IndexByte(text, '\n') + 1
 		}
-		if _, err := pipe.Write(text[:n]); err != nil {
+		if _, err := p.out.Write(text[:n]); err != nil {
 			return err
 		}
 		text = text[n:]
 	}
-	return awaitRead(pipe)
+	if p.captured = p.captured || first && leftForLater(p.out, size); p.captured {
+		return nil
+	}
+	return awaitRead(p.out)
 }
 
 // A messageView is a line of the output.

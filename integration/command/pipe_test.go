@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"strconv"
@@ -160,10 +161,43 @@ func TestAClosedPipeCostsAProgramsMessagesNothing(t *testing.T) {
 	}
 }
 
+func TestAParentMayWaitForTheExitBeforeItReads(t *testing.T) {
+	sh, _ := applied(t, file)
+	sh.Pipe(numbered(5), "publish", "mail.a", "--lines").OK()
+	p, r := piped(t, sh, os.Pipe, "consume", "mail", "--count", "3")
+	if runtime.GOOS == "linux" {
+		p.Wait().OK()
+	}
+	if got := append(head(t, r, 3), remaining(t, sh)...); !slices.Equal(got, strings.Fields(numbered(5))) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestANextProgramThatEndsWithoutReadingLosesNothing(t *testing.T) {
+	sh, _ := applied(t, file)
+	sh.Pipe(numbered(5), "publish", "mail.a", "--lines").OK()
+	next := exec.CommandContext(t.Context(), "sleep", "600")
+	intoNext := func() (r, w *os.File, err error) {
+		r, w, err = os.Pipe()
+		next.Stdin = r
+		return r, w, errors.Join(err, next.Start(), r.Close())
+	}
+	p, _ := piped(t, sh, intoNext, "consume", "mail", "--count", "3")
+	p.Await("stdout is not being read")
+	_, _ = next.Process.Kill(), next.Wait()
+	p.Wait().Fails()
+	if got := remaining(t, sh); !slices.Equal(got, strings.Fields(numbered(5))) {
+		t.Errorf("left in the queue: %v", got)
+	}
+}
+
 func TestALateReaderIsPointedOutAndNeverFindsHalfALine(t *testing.T) {
 	sh, _ := applied(t, file)
 	sh.Pipe(strings.Repeat(strings.Repeat("x", 1000)+"\n", 2000), "publish", "mail.a", "--lines").OK()
 	p, r := piped(t, sh, os.Pipe, "consume", "mail", "--count", "2000")
+	if _, err := r.Read(make([]byte, 1)); err != nil {
+		t.Fatal(err)
+	}
 	p.Await("stdout is not being read")
 	for block := make([]byte, 1<<20); ; {
 		n, err := r.Read(block)
