@@ -2,6 +2,7 @@
 package tap
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"math"
@@ -12,6 +13,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -97,11 +99,21 @@ func (t *Tap) declareNotices() error {
 	if err := t.reopen(); err != nil {
 		return err
 	}
+	_, absent := t.channel.QueueDeclarePassive(t.name, true, false, false, false, nil)
+	if err := t.reopen(); err != nil {
+		return err
+	}
 	if _, err := t.channel.QueueDeclare(t.name, true, false, false, false, amqp.Table{
 		"x-queue-type": "quorum", "x-delivery-limit": int64(math.MaxInt32), "x-expires": unusedFor.Milliseconds(),
 		"x-max-length": int64(MaxNotices), "x-max-length-bytes": int64(maxNoticeBytes), "x-overflow": "drop-head",
 	}); err != nil {
 		return err
+	}
+	// A kill of the broker would leave a new queue confirming nothing, and so hold up the parking.
+	if absent != nil {
+		if err := move.FlushIndex(t.channel, shorten(t.name+".flush."+rand.Text())); err != nil {
+			return err
+		}
 	}
 	if err := t.channel.ExchangeDeclare(t.name, amqp.ExchangeFanout, true, true, false, false, nil); err != nil {
 		return err

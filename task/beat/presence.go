@@ -28,6 +28,9 @@ func announce(conn *broker.Conn, name, id string) (*presence, error) {
 			amqp.Table{"x-queue-type": "quorum", "x-expires": time.Minute.Milliseconds()})
 	}
 	if err == nil {
+		err = move.FlushIndex(channel, p.prefix+id+".flush")
+	}
+	if err == nil {
 		_, err = channel.Consume(p.prefix+id, "", true, false, false, false, nil)
 	}
 	if err != nil {

@@ -6,35 +6,24 @@ import (
 	"fmt"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/topology"
-	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
-// A node notes each new quorum queue in an index, and keeps the newest entry in
-// memory for up to a second. If the node is killed before it has written that
-// out, the queue comes back empty, whatever had been confirmed. The index is
-// written when the node next looks another name up, and synced by a timer.
-
-// infancy is how long the timer may take.
+// infancy is how long a node may take to sync its index of quorum queues by itself.
 const infancy = 1500 * time.Millisecond
 
-// flushQueue has a member on every node, and expires if its run is killed.
-var flushQueue = &topology.QueueObject{
-	Name: scaffoldPrefix + "flush", Type: topology.Quorum, Durable: true,
-	Arguments: map[string]any{
-		arg.QueueType: string(topology.Quorum), "x-quorum-initial-group-size": int64(255), arg.Expires: time.Minute.Milliseconds(),
-	},
-}
-
 // flushIndex returns once the quorum queues declared so far would keep their
-// messages if the broker were killed. It declares and deletes one more, which
-// takes milliseconds, and waits for the timer only if the broker refuses that.
+// messages if the broker were killed. That takes milliseconds, unless the
+// broker refuses the scratch queue and its timer must be waited for.
 func (r *run) flushIndex(ctx context.Context) error {
 	ch := &channel{conn: r.conn}
 	defer ch.close()
 	defer r.conn.AbortOn(ctx)()
-	err := ch.tryQueue(flushQueue)
+	err := ch.call(func(c *amqp.Channel) error { return move.FlushIndex(c, scaffoldPrefix+"flush") })
 	if refused(err) {
 		return awaitInfancy(ctx)
 	}
