@@ -132,11 +132,12 @@ type runningMonitor struct {
 }
 
 // startMonitor returns once the monitor receives events.
-func startMonitor(ctx context.Context, r *harness.Run, vhost *harness.VHost) (*runningMonitor, error) {
+func startMonitor(ctx context.Context, r *harness.Run, vhost *harness.VHost, env ...string) (*runningMonitor, error) {
 	cmd, err := r.Command(ctx, vhost, "monitor", "--listen", "127.0.0.1:0", "--json")
 	if err != nil {
 		return nil, err
 	}
+	cmd.Env = append(cmd.Env, env...)
 	stdout, err := cmd.StdoutPipe()
 	if err != nil {
 		return nil, err

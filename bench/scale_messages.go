@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/amqproute/amqproute/bench/harness"
@@ -47,6 +48,16 @@ var messageScenes = []scene{{"messages: n, published and consumed", 10, 2_000, [
 			return nil
 		}, "flaky")
 	}),
+	given(sending(publisher.Message{Task: "flaky"})),
+	call("Consumer.Run, snoozing each by 250 ms", func(s *stage) error {
+		var snoozed sync.Map
+		return s.consume(consumer.Config{Limit: 2 * s.n}, func(_ context.Context, m *consumer.Message) error {
+			if _, again := snoozed.LoadOrStore(m.ID, true); !again {
+				return consumer.Snooze(250 * time.Millisecond)
+			}
+			return nil
+		}, "flaky")
+	}),
 }}, {"messages: n, parked", 10, 2_000, []step{
 	inVHost(messagesFile),
 	withPublisher,
@@ -71,6 +82,9 @@ var messageScenes = []scene{{"messages: n, published and consumed", 10, 2_000, [
 	given(sending(publisher.Message{Task: "work"})),
 	given(parkAll),
 	cli("dead purge work --yes", ""),
+	given(sending(publisher.Message{Task: "work"})),
+	given(parkAll),
+	request(http.MethodPost, "/api/dead/discard", `{"queue": "work", "all": true}`, "$n"),
 }}, {"messages: n, one at a time", 2, 100, []step{
 	inVHost(messagesFile),
 	withPublisher,

@@ -37,6 +37,8 @@ type stage struct {
 	env   []string // for commands
 	// stop ends what was last started in the background, and waits for it.
 	stop func() error
+	// setTopology belongs to that too, where a step times it.
+	setTopology func(*topology.Topology) error
 
 	publisher *publisher.Publisher
 	client    *task.Client

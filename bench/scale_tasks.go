@@ -14,6 +14,7 @@ import (
 	"github.com/amqproute/amqproute/task/beat"
 	"github.com/amqproute/amqproute/task/control"
 	"github.com/amqproute/amqproute/task/protocol"
+	"github.com/amqproute/amqproute/task/result"
 	"github.com/amqproute/amqproute/task/tasktest"
 )
 
@@ -64,6 +65,25 @@ var taskScenes = []scene{{"tasks: n, with results in Redis", 2, 1_000, []step{
 			return errOf(result.Get(s.ctx))
 		})
 	}),
+	call("Start with OnSuccess and OnFailure, Get", func(s *stage) error {
+		return s.times(func(i int) error {
+			result, err := task.Start[int](s.ctx, s.client, increment.With(i).OnSuccess(increment.Piped()).OnFailure(length.With(nil)))
+			if err != nil {
+				return err
+			}
+			return errOf(result.Get(s.ctx))
+		})
+	}),
+	call("Store.Admit, Forget", func(s *stage) error {
+		store, err := result.New(result.Config{URL: s.redisURL})
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		return s.times(func(i int) error {
+			return cmp.Or(errOf(store.Admit(s.ctx, "increment", result.Rate{Interval: time.Second, Horizon: time.Hour})), store.Forget(s.ctx, fmt.Sprint(i)))
+		})
+	}),
 	flow("Chain", func(s *stage) task.Step {
 		return task.Chain(increment.With(0), task.Chain(slices.Repeat([]task.Step{increment.Piped()}, s.n-1)...))
 	}),
@@ -107,10 +127,14 @@ var taskScenes = []scene{{"tasks: n, with results in Redis", 2, 1_000, []step{
 	stopping("Worker.Run, stopping"),
 }}, {"schedules: n in the file and n in Redis", 1, 500, []step{
 	inVHost(tasksFile + "schedules:\n  file$i: {every: 1s, task: increment, args: [$i]}"), withRedis,
-	withCatalog("Catalog.Add", func(s *stage, c *beat.Catalog) error {
-		return s.times(func(i int) error {
-			return errOf(c.Add(s.ctx, beat.Entry{Name: fmt.Sprint("redis", i), Cron: "0 3 29 2 *", Timezone: "Asia/Tokyo", Task: "increment"}))
-		})
+	putEntries("Catalog.Add", (*beat.Catalog).Add),
+	putEntries("Catalog.Replace", (*beat.Catalog).Replace),
+	pure("beat.New, SetTopology", func(s *stage) error {
+		scheduler, err := beat.New(beat.Config{URL: s.vhost.URL, Topology: s.vhost.Topology})
+		if err != nil {
+			return err
+		}
+		return scheduler.SetTopology(s.vhost.Topology)
 	}),
 	withCatalog("Catalog.List, Entry.Next", func(s *stage, c *beat.Catalog) error {
 		entries, err := c.List(s.ctx)
@@ -128,6 +152,8 @@ var taskScenes = []scene{{"tasks: n, with results in Redis", 2, 1_000, []step{
 	invocation{line: "beat", until: func(s *stage) error { return s.holds("work", s.n) }}.step().as("amqproute beat, until the file's have fired"),
 	withMonitor,
 	page("/schedules", "file1"),
+	request(http.MethodPost, "/api/schedules/pause", `{"name": "file1"}`, "Paused"),
+	request(http.MethodPost, "/api/schedules/resume", `{"name": "file1"}`, "Resumed"),
 }}}
 
 func (s *stage) taskConfig() task.Config {
@@ -209,6 +235,14 @@ func flow(name string, build func(*stage) task.Step) step {
 		}
 		got, err := result.Get(s.ctx)
 		return atLeast(s.n, got, err)
+	})
+}
+
+func putEntries(name string, put func(*beat.Catalog, context.Context, beat.Entry) (beat.Entry, error)) step {
+	return withCatalog(name, func(s *stage, c *beat.Catalog) error {
+		return s.times(func(i int) error {
+			return errOf(put(c, s.ctx, beat.Entry{Name: fmt.Sprint("redis", i), Cron: "0 3 29 2 *", Timezone: "Asia/Tokyo", Task: "increment"}))
+		})
 	})
 }
 

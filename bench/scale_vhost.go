@@ -46,6 +46,13 @@ exchanges: {jobs: {type: topic}}
 queues:
   q$i: {bindings: [{exchange: jobs, keys: [all, a.$i, b.$i, c.$i]}, {exchange: amq.match, headers: {region: $i}}]}
 `
+	// quorumFile takes an exchange type and a TTL.
+	quorumFile = `
+exchanges:
+  x$i: {type: %s}
+queues:
+  q$i: {ttl: %s, bindings: [{exchange: x$i, keys: [job]}]}
+`
 )
 
 var vhostScenes = []scene{{"vhost: n quorum queues with retries and policies", 1, 20, []step{
@@ -72,6 +79,7 @@ var vhostScenes = []scene{{"vhost: n quorum queues with retries and policies", 1
 	withPublisher,
 	call("Publish, to all n", func(s *stage) error { return s.publisher.Publish(s.ctx, publisher.Message{Task: "all"}) }),
 	call("Service.Run, until each queue is served", serveAll),
+	call("Consumer.SetTopology", func(s *stage) error { return s.setTopology(s.vhost.Topology) }),
 	stopping("Service.Run, stopping"),
 
 	withMailServer,
@@ -82,9 +90,11 @@ var vhostScenes = []scene{{"vhost: n quorum queues with retries and policies", 1
 		if err != nil {
 			return err
 		}
+		s.setTopology = m.SetTopology
 		s.background(m.Run)
 		return s.until(func() (bool, error) { return m.Leading() && m.Health() == nil, nil })
 	}),
+	call("Mailer.SetTopology", func(s *stage) error { return s.setTopology(s.vhost.Topology) }),
 	stopping("Mailer.Run, stopping"),
 
 	withMonitor,
@@ -108,6 +118,14 @@ var vhostScenes = []scene{{"vhost: n quorum queues with retries and policies", 1
 	withFile(strings.Replace(classicFile, "type: classic", "type: classic, max_priority: 5", 1)),
 	cli("apply --migrate", "q$n"),
 	given(func(s *stage) error { return s.consume(consumer.Config{Limit: 100}, succeed, s.names("q$i")...) }),
+}}, {"vhost: n quorum queues and their exchanges, migrated and pruned", 0, 3, []step{
+	inVHost(fmt.Sprintf(quorumFile, "topic", "1h")),
+	withFile(fmt.Sprintf(quorumFile, "topic", "2h")),
+	cli("apply --migrate", "q$n").as("amqproute apply --migrate, the queues"),
+	withFile(fmt.Sprintf(quorumFile, "direct", "2h")),
+	cli("apply --migrate", "x$n").as("amqproute apply --migrate, the exchanges"),
+	withFile("owns: ['q*', 'x*']"),
+	cli("apply --prune", "q$n"),
 }}}
 
 func reconciling(name string, do func(*stage, *reconcile.Reconciler) error) step {
@@ -146,6 +164,7 @@ func serveAll(s *stage) error {
 	if err != nil {
 		return err
 	}
+	s.setTopology = c.SetTopology
 	handled := make(chan struct{}, s.n)
 	for _, queue := range s.names("q$i") {
 		c.Handle(queue, func(context.Context, *consumer.Message) error { handled <- struct{}{}; return nil })
@@ -184,7 +203,7 @@ func gotMail(count int) func(*stage) error {
 
 var withMonitor = step{"amqproute monitor, until live", func(s *stage) (cost, error) {
 	return s.inMonitor(func(s *stage) (err error) {
-		s.monitor, err = startMonitor(s.ctx, s.Run, s.vhost)
+		s.monitor, err = startMonitor(s.ctx, s.Run, s.vhost, s.env...)
 		return err
 	})
 }}
