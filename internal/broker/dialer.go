@@ -153,12 +153,12 @@ func (d *Dialer) dial(ctx context.Context, e Endpoint) (*Conn, error) {
 	}
 	if err != nil {
 		_ = sock.Close()
-		return nil, explainHandshake(err)
+		return nil, explainHandshake(err, e.TLS)
 	}
 	return newConn(connection, sock, e), nil
 }
 
-func explainHandshake(err error) error {
+func explainHandshake(err error, secure bool) error {
 	var refusal *amqp.Error
 	switch {
 	case errors.Is(err, amqp.ErrCredentials):
@@ -171,6 +171,9 @@ func explainHandshake(err error) error {
 		return fmt.Errorf("the answer is not AMQP: check the port, and whether it expects amqps:// (%w)", err)
 	case errors.As(err, &refusal) && (refusal.Code == amqp.NotAllowed || refusal.Code == amqp.AccessRefused):
 		return fmt.Errorf("%w: %s", ErrAccess, refusal.Reason)
+	case secure && !strings.Contains(err.Error(), "tls:"):
+		// TLS 1.3 refuses a client certificate after the handshake, and the hang-up can hide that alert.
+		return fmt.Errorf("the broker hung up before the login: check the client certificate, and that the port is for TLS (%w)", err)
 	}
 	return err
 }
