@@ -60,12 +60,16 @@ func TestMemoryAlarm(t *testing.T) {
 	}
 
 	// Consuming is what ends an alarm, so it goes on, though a retry has to wait.
+	// The failure comes once the consumer has been seen healthy, since its retry ends that.
+	seenHealthy := make(chan struct{})
 	c := s.consume(consumer.Config{URL: node.URL()}, func(_ context.Context, m *consumer.Message) error {
 		if string(m.Body) == "fails once" && m.Attempt == 1 {
+			<-seenHealthy
 			return errors.New("not yet")
 		}
 		return nil
 	})
+	close(seenHealthy)
 	s.awaitHandled("backlog")
 	s.until("the consumer reports the alarm", func() bool { return namesAlarm(c.Health()) })
 
