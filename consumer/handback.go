@@ -138,7 +138,7 @@ func (s *session) leave() {
 	case restoring && !s.joinedOthers: // the count may have held a subscription of its own
 		patience = orderPatience
 	}
-	if s.awaitAnswers(patience) && restoring {
+	if s.awaitAnswers(patience) && restoring && broker.Sleep(s.lane.engine.waiting, time.Until(s.straysBack)) {
 		s.restore()
 	}
 }

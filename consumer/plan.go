@@ -75,6 +75,10 @@ func (p *plan) stream() bool {
 // A stream takes nothing back.
 func (p *plan) ordered() bool { return p.concurrency.Max == 1 && !p.stream() }
 
+// orderedByUs reports whether that order takes care on our side. A classic
+// queue puts each returned message in its old place by itself.
+func (p *plan) orderedByUs() bool { return p.ordered() && p.queue.Type != topology.Classic }
+
 // resizable reports whether the subscription can be renewed, which is the only
 // way to change its prefetch. That would pass on the place of a single active
 // consumer, or lose the place in a stream.

@@ -11,7 +11,6 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/wire"
-	"github.com/amqproute/amqproute/topology"
 )
 
 const (
@@ -213,7 +212,7 @@ func (s *session) advance(due bool) (pending bool, err error) {
 		err = s.renew()
 	}
 	s.flush()
-	return false, err
+	return len(s.open) == 0 && time.Now().Before(s.straysBack), err
 }
 
 func (s *session) flush() {
@@ -227,9 +226,8 @@ func (s *session) flush() {
 		}
 	}
 	p := s.lane.plan.Load()
-	// At a stop or a flood, a quorum queue gets its messages back together and in order. A
-	// classic queue puts each in its old place by itself.
-	s.deferring = (s.flooded || s.lane.intake.Err() != nil) && p.ordered() && p.queue.Type != topology.Classic
+	// At a stop or a flood, a quorum queue gets its messages back together and in order.
+	s.deferring = (s.flooded || s.lane.intake.Err() != nil) && p.orderedByUs()
 	if p.stream() { // it refuses nacks, and keeps the messages anyway
 		for _, d := range finished {
 			d.reply = ack

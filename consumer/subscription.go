@@ -22,6 +22,7 @@ type subscription struct {
 	latest     time.Time // of its last delivery
 	asked      time.Time // when the queue was last asked about a backlog
 	askAfter   time.Duration
+	straysBack time.Time // set by its cancel: see strays.go
 }
 
 // outdated reports whether the subscription is to be renewed. Its prefetch
@@ -32,7 +33,7 @@ func (s *session) outdated() bool {
 	}
 	allowance := s.allowance()
 	if s.deliveries == nil {
-		return allowance > 0
+		return allowance > 0 && !s.straying()
 	}
 	s.mu.Lock()
 	credit := s.prefetch - s.unacked + len(s.finished) // after the next answers
@@ -85,6 +86,8 @@ func (s *session) adapt() {
 
 func (s *session) target(load load) int {
 	switch p := s.lane.plan.Load(); {
+	case s.number == 0 && s.lane.engine.config.Limit > 0 && p.resizable() && s.typeUnknown():
+		return 1 // which fills at once, for recognizeQuorum
 	case p.prefetch > 0:
 		return p.prefetch
 	case !p.resizable():
@@ -94,30 +97,45 @@ func (s *session) target(load load) int {
 }
 
 // renew replaces the subscription, if there is one, by one with the wanted
-// prefetch. The new one comes first: a queue may delete itself with its last.
+// prefetch. The new one comes first, since a queue may delete itself with its
+// last, unless it could overtake strays. Then a later call makes it.
 func (s *session) renew() error {
 	if err := s.quiesce(); err != nil {
 		return err
 	}
-	old := s.subscription
+	old, prefetch := s.subscription, min(s.wanted, s.allowance())
+	strays := s.mayStray()
+	if strays && prefetch > old.prefetch {
+		return nil // the backlog is gone, and with it the need to grow
+	}
+	learn := s.recognizeQuorum()
 	s.deliveries = nil
-	if prefetch := min(s.wanted, s.allowance()); prefetch > 0 {
+	if prefetch > 0 && (!strays || s.typeUnknown()) {
 		if err := s.subscribe(prefetch); err != nil {
 			return err
 		}
 	}
-	if err := s.cancel(old); err != nil || old.deliveries == nil || s.deliveries != nil {
+	began := time.Now()
+	if err := s.cancel(old); err != nil || old.deliveries == nil {
 		return err
 	}
-	s.lane.prefetch.Store(0)
-	// The queue has dealt with the earlier answers before the cancel, so its count is good.
-	s.alone = !s.shared()
+	if s.deliveries != nil {
+		learn()
+		return nil
+	}
+	if strays {
+		s.straysBack = time.Now().Add(strayPatience + time.Since(began))
+	}
+	if prefetch == 0 {
+		s.lane.prefetch.Store(0)
+		// The queue has dealt with the earlier answers before the cancel, so its count is good.
+		s.alone = !s.shared()
+	}
 	return nil
 }
 
 // quiesce takes in deliveries until the broker has none left to send: the
-// window is full, or the queue is empty. One that is on its way during a cancel
-// would go back to the queue, out of order.
+// window is full, or the queue is empty. That leaves few strays, or none.
 func (s *session) quiesce() error {
 	p, empty := s.lane.plan.Load(), 0
 	if p.stream() || p.queue.SingleActiveConsumer && len(s.open) == 0 {

@@ -32,28 +32,6 @@ func TestPrefetchAndConcurrencyAreRespected(t *testing.T) {
 	})
 }
 
-func TestOrderHoldsThroughResizesAndRestarts(t *testing.T) {
-	eachType(t, "concurrency: 1", func(s *scene) {
-		const total = 6000
-		s.fill(total)
-		var seen diary
-		for _, until := range []int{1500, 1600, 4000, total} {
-			ctx, cancel := context.WithCancel(s.Context())
-			c := s.consumer(consumer.Config{})
-			c.Handle("work", seen.handler(func(context.Context, *consumer.Message) error {
-				if seen.len() >= until {
-					cancel()
-				}
-				return nil
-			}))
-			must(s, c.Run(ctx))
-			cancel()
-			s.awaitReady("work", total-seen.len())
-		}
-		seen.inOrder(s, total)
-	})
-}
-
 func TestASlowHandlerHoldsBackNoAcks(t *testing.T) {
 	eachType(t, "prefetch: 8, concurrency: 2", func(s *scene) {
 		s.fill(200)

@@ -1,0 +1,135 @@
+package messaging_test
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/publisher"
+	"github.com/amqproute/amqproute/topology"
+)
+
+func TestOrderHoldsThroughResizesAndRestarts(t *testing.T) {
+	eachType(t, "concurrency: 1", func(s *scene) {
+		const total = 6000
+		s.fill(total)
+		var seen diary
+		for _, until := range []int{1500, 1600, 4000, total} {
+			ctx, cancel := context.WithCancel(s.Context())
+			c := s.consumer(consumer.Config{})
+			c.Handle("work", seen.handler(func(context.Context, *consumer.Message) error {
+				if seen.len() >= until {
+					cancel()
+				}
+				return nil
+			}))
+			must(s, c.Run(ctx))
+			cancel()
+			s.awaitReady("work", total-seen.len())
+		}
+		seen.inOrder(s, total)
+	})
+}
+
+// trickle publishes numbered messages a few at a time, so that a consumer finds
+// the queue empty and yet has some on their way. stop returns how many there were.
+func (s *scene) trickle() (stop func() int) {
+	ctx, cancel := context.WithCancel(s.Context())
+	sent := 0
+	var feeder sync.WaitGroup
+	feeder.Go(func() {
+		for round := 0; ctx.Err() == nil; round++ {
+			var batch []publisher.Message
+			for range 3 {
+				batch = append(batch, publisher.Message{Task: "job", Body: []byte(strconv.Itoa(sent))})
+				sent++
+			}
+			if err := s.pub.PublishBatch(context.WithoutCancel(ctx), batch); err != nil {
+				s.Error(err)
+				return
+			}
+			time.Sleep(time.Duration(round%7) * time.Millisecond)
+		}
+	})
+	stop = sync.OnceValue(func() int { cancel(); feeder.Wait(); return sent })
+	s.Cleanup(func() { stop() })
+	return stop
+}
+
+func TestOrderHoldsWhenThePrefetchChangesAsMessagesArrive(t *testing.T) {
+	eachType(t, "prefetch: 500", func(s *scene) {
+		var seen diary
+		c, _ := s.handle("work", seen.handler(nil))
+		stop := s.trickle()
+		for prefetch := 499; prefetch > 470; prefetch-- {
+			must(s, c.SetTopology(parse(s.T, workFile(fmt.Sprintf("type: %s, prefetch: %d", s.vhost.Topology.Queues[0].Type, prefetch)))))
+			s.until("the prefetch has changed", func() bool { return c.Stats()[0].Prefetch == prefetch })
+		}
+		total := stop()
+		seen.await(s, total)
+		seen.inOrder(s, total)
+	})
+}
+
+func TestOrderHoldsUpToALimitAsMessagesArrive(t *testing.T) {
+	eachType(t, "prefetch: 500", func(s *scene) {
+		const limit = 60
+		var seen diary
+		s.trickle()
+		files := []*topology.Topology{nil, s.vhost.Topology, nil, s.vhost.Topology}
+		for _, file := range files {
+			c, err := consumer.New(consumer.Config{URL: s.url, Topology: file, Logger: s.log, Limit: limit})
+			must(s, err)
+			c.Handle("work", seen.handler(nil), consumer.Prefetch(500))
+			must(s, c.Run(s.Context()))
+		}
+		seen.inOrder(s, limit*len(files))
+	})
+}
+
+func TestAnExternalAutoDeleteQueueSurvivesASmallerPrefetch(t *testing.T) {
+	t.Parallel()
+	s := work(t, "type: classic, auto_delete: true")
+	file := func(prefetch int) *topology.Topology {
+		return parse(t, fmt.Sprintf("queues: {work: {external: true, prefetch: %d}}", prefetch))
+	}
+	var seen diary
+	c, err := consumer.New(consumer.Config{URL: s.url, Topology: file(1), Logger: s.log})
+	must(t, err)
+	c.Handle("work", seen.handler(nil))
+	s.run(c)
+	stop := s.trickle()
+	for _, prefetch := range []int{500, 400} {
+		must(t, c.SetTopology(file(prefetch)))
+		s.until("the prefetch has changed", func() bool { return c.Stats()[0].Prefetch == prefetch || c.Health() != nil })
+		must(t, c.Health())
+	}
+	total := stop()
+	seen.await(s, total)
+	seen.inOrder(t, total)
+}
+
+func TestOrderHoldsThroughAStopAsMessagesArrive(t *testing.T) {
+	eachType(t, "prefetch: 2000", func(s *scene) {
+		var seen diary
+		stop := s.trickle()
+		for range 5 {
+			ctx, cancel := context.WithCancel(s.Context())
+			c := s.consumer(consumer.Config{})
+			c.Handle("work", seen.handler(blocked(ctx.Done())))
+			done := make(chan error, 1)
+			go func() { done <- c.Run(ctx) }()
+			s.until("messages wait behind the handler", func() bool { return len(c.Waiting()) > 10 })
+			cancel()
+			must(s, <-done)
+		}
+		total := stop()
+		s.handle("work", seen.handler(nil))
+		seen.await(s, total)
+		seen.inOrder(s, total)
+	})
+}
