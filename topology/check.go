@@ -74,12 +74,16 @@ type checker struct {
 	selective map[string]bool
 	// applied holds the definition of the policy that each queue of the file gets.
 	applied map[string]map[string]any
+	// ways is nil until fateOf has used up hopsLeft.
+	ways     *ways
+	hopsLeft int
 }
 
 func newChecker(r *report, t *Topology, broker version) *checker {
 	c := &checker{
-		report: r, Topology: t, broker: broker, policies: NewPolicySet(t.objects.Policies), sparse: t.sparseTable(),
+		report: r, Topology: t, broker: broker, policies: NewPolicySet(t.objects.Policies), sparse: t.tableWithout(t.repeatedBindings()),
 		outgoing: t.objects.bindingsBySource(), selective: map[string]bool{}, applied: map[string]map[string]any{},
+		hopsLeft: 8 * len(t.objects.Bindings),
 	}
 	for _, b := range t.objects.Bindings {
 		if !b.Generated() && !c.takesAll(b) {
@@ -111,8 +115,9 @@ func (c *checker) run() {
 	c.checkTests()
 }
 
-func (t *Topology) sparseTable() *routing.Table {
-	var repeats []int
+// repeatedBindings returns the places of the bindings to queues that match just
+// what an earlier one does.
+func (t *Topology) repeatedBindings() (repeats []int) {
 	seen := map[address]bool{}
 	for i, b := range t.objects.Bindings {
 		if b.ToExchange || b.Generated() {
@@ -129,12 +134,17 @@ func (t *Topology) sparseTable() *routing.Table {
 		}
 		seen[alike] = true
 	}
-	if len(repeats) == 0 {
+	return repeats
+}
+
+// tableWithout routes as if the bindings at the given places were not there.
+func (t *Topology) tableWithout(places []int) *routing.Table {
+	if len(places) == 0 {
 		return t.router
 	}
 	sparse := *t.objects
 	sparse.Bindings = slices.Clone(sparse.Bindings)
-	for _, i := range repeats {
+	for _, i := range places {
 		sparse.Bindings[i] = BindingObject{} // which leads nowhere, and keeps the places of the others
 	}
 	return sparse.compile(nil)

@@ -43,8 +43,7 @@ func (c *checker) checkDeadEnds() {
 		}
 		for _, a := range c.deadLetterAddresses(q) {
 			if _, done := traced[a]; !done {
-				trace := c.sparse.Trace(a.exchange, a.key, nil)
-				traced[a] = len(trace.Queues) == 0 && !c.undecided(trace)
+				traced[a] = c.fateOf(a).lost
 			}
 			if traced[a] {
 				c.warn(&q.Origin, at, ruleDeadEnd,

@@ -66,7 +66,7 @@ func (c *checker) checkSchedules() {
 	for _, s := range c.Schedules {
 		if exchange, key, routed := c.router.Resolve(s.Task); !routed {
 			c.fail(&s.Origin, "task", ruleUnroutableSchedule, fmt.Sprintf("task %q matches no route", s.Task), "add a route for it")
-		} else if trace := c.sparse.Trace(exchange, key, nil); len(trace.Queues) == 0 && !c.undecided(trace) {
+		} else if c.fateOf(address{exchange, key}).lost {
 			c.fail(&s.Origin, "task", ruleUnroutableSchedule, fmt.Sprintf("task %q reaches no queue", s.Task),
 				fmt.Sprintf("bind a queue to %q so that it takes the key %q", exchange, key))
 		}
