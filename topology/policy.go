@@ -22,10 +22,10 @@ type PolicySet struct {
 	all    []*compiledPolicy
 }
 
-// A requirement is text that a name must start with, or must hold anywhere.
+// A requirement is text that a name must hold, perhaps at its start or its end.
 type requirement struct {
-	text     string
-	anywhere bool
+	text        string
+	first, last bool
 }
 
 type compiledPolicy struct {
@@ -42,7 +42,9 @@ func NewPolicySet(policies []PolicyObject) *PolicySet {
 		p.match, p.err = compilePattern(p.Pattern)
 		r := requiredText(p.Pattern)
 		s.all, s.byText[r] = append(s.all, p), append(s.byText[r], p)
-		if !slices.ContainsFunc(s.shapes, func(o requirement) bool { return o.anywhere == r.anywhere && len(o.text) == len(r.text) }) {
+		if !slices.ContainsFunc(s.shapes, func(o requirement) bool {
+			return o.first == r.first && o.last == r.last && len(o.text) == len(r.text)
+		}) {
 			s.shapes = append(s.shapes, r)
 		}
 	}
@@ -75,7 +77,7 @@ func requiredText(pattern string) (longest requirement) {
 	}
 	for i, part := range parts {
 		if text := string(part.Rune); part.Op == syntax.OpLiteral && part.Flags&syntax.FoldCase == 0 && len(text) > len(longest.text) {
-			longest = requirement{text, i != 1 || parts[0].Op != syntax.OpBeginText}
+			longest = requirement{text, i == 1 && parts[0].Op == syntax.OpBeginText, i == len(parts)-2 && parts[i+1].Op == syntax.OpEndText}
 		}
 	}
 	return longest
@@ -128,9 +130,13 @@ func (s *PolicySet) matching(name string, targets ...string) []*PolicyObject {
 // plausible returns, once each, the policies whose requirement a name meets.
 func (s *PolicySet) plausible(name string) (found []*compiledPolicy) {
 	for _, shape := range s.shapes {
-		for at, n := 0, len(shape.text); at+n <= len(name) && (at == 0 || shape.anywhere); at++ {
-			text := name[at : at+n]
-			if filed := s.byText[requirement{text, shape.anywhere}]; filed != nil && strings.Index(name, text) == at {
+		at, n := 0, len(shape.text)
+		if shape.last {
+			at = max(len(name)-n, 0)
+		}
+		for ; at+n <= len(name) && (at == 0 || !shape.first); at++ {
+			shape.text = name[at : at+n]
+			if filed := s.byText[shape]; filed != nil && (shape.last || strings.Index(name, shape.text) == at) {
 				found = append(found, filed...)
 			}
 		}
