@@ -3,6 +3,7 @@ package topology
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/amqproute/amqproute/routing"
@@ -76,8 +77,9 @@ func (t *Topology) Explain(exchange, key string, headers map[string]any) (*Expla
 	}
 	trace := t.router.Trace(exchange, key, headers)
 	e := &Explanation{Exchange: exchange, Key: key, Queues: append([]string{}, trace.Queues...), Hops: []Hop{}, Misses: []Match{}}
+	e.Hops = slices.Grow(e.Hops, len(trace.Hops))
 	for _, h := range trace.Hops {
-		hop := Hop{Exchange: h.Name, Type: h.Kind, Matches: []Match{}, Opaque: t.opaque(h.Exchange)}
+		hop := Hop{Exchange: h.Name, Type: h.Kind, Matches: make([]Match, 0, len(h.Matched)), Opaque: t.opaque(h.Exchange)}
 		for _, place := range h.Matched {
 			hop.Matches = append(hop.Matches, t.bindingMatch(place))
 		}

@@ -77,7 +77,8 @@ func Definitions(topo *topology.Topology, vhost string) ([]byte, error) {
 	objects := topo.Objects()
 	d := definitions{
 		VHosts:    []vhostDefinition{{Name: vhost}},
-		Exchanges: []exchangeDefinition{}, Queues: []queueDefinition{}, Bindings: []bindingDefinition{}, Policies: []policyDefinition{},
+		Exchanges: make([]exchangeDefinition, 0, len(objects.Exchanges)), Queues: make([]queueDefinition, 0, len(objects.Queues)),
+		Bindings: make([]bindingDefinition, 0, len(objects.Bindings)), Policies: make([]policyDefinition, 0, len(objects.Policies)),
 	}
 	for _, e := range objects.Exchanges {
 		if !e.External {

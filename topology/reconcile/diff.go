@@ -24,6 +24,7 @@ func compare(topo *topology.Topology, live *Live) *comparison {
 		topo: topo, live: live, want: newIndex(topo.Objects()), have: newIndex(&live.Objects),
 		plan: &Plan{VHost: live.VHost, Changes: []Change{}},
 	}
+	d.plan.Changes = slices.Grow(d.plan.Changes, max(d.want.size()-d.have.size(), 0))
 	d.policies = d.futurePolicies(nil)
 	if live.Missing {
 		d.add(Change{Action: Create, Kind: VHost, Name: live.VHost})
@@ -52,6 +53,10 @@ func newIndex(o *topology.Objects) index {
 		bindings:  indexBy(o.Bindings, identify),
 		policies:  indexBy(o.Policies, func(p *topology.PolicyObject) string { return p.Name }),
 	}
+}
+
+func (x index) size() int {
+	return len(x.exchanges) + len(x.queues) + len(x.bindings) + len(x.policies)
 }
 
 func indexBy[K comparable, T any](items []T, key func(*T) K) map[K]*T {
