@@ -44,6 +44,8 @@ func (a *acks) add(d *delivery) {
 	a.open[d.DeliveryTag] = d
 }
 
+func (a *acks) defers(d *delivery) bool { return a.deferring && d.reply == requeue }
+
 // answer sends one ack for the finished run at the front, and one each for
 // those behind an unfinished delivery, which therefore holds up nothing.
 // Nacks go first, oldest first.
@@ -54,7 +56,7 @@ func (a *acks) answer(finished []*delivery) {
 	}
 	var nacked []*delivery
 	for _, d := range finished {
-		if d.reply == requeue && a.deferring {
+		if a.defers(d) {
 			a.deferred = append(a.deferred, d)
 			continue
 		}

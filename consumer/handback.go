@@ -109,19 +109,55 @@ func (s *session) drain(closed <-chan *amqp.Error) {
 	l := s.lane
 	l.pool.close()
 	s.wanted = 0
-	if s.renew() != nil {
+	if l.plan.Load().exclusive() {
+		s.abdicate(closed)
+	} else if s.renew() == nil && s.awaitHandlers(closed) {
+		s.leave()
+	}
+}
+
+// abdicate is drain for a single active consumer. Its cancel would start the
+// next one at once, beside the running handlers and ahead of the fetched messages.
+// Closing the channel returns those first. A quorum queue does not show whether there is a next one.
+func (s *session) abdicate(closed <-chan *amqp.Error) {
+	if !s.awaitHandlers(closed) || s.quiesce() != nil {
 		return
 	}
-	handBack(l.pool.clear())
-	for s.flush(); len(s.open) > len(s.deferred) && l.engine.waiting.Err() == nil; s.flush() {
+	switch latest := s.open[s.last]; {
+	case s.unacked < s.prefetch: // otherwise the refill shows that the queue has all the answers
+		if s.answers > busyAnswers {
+			broker.Sleep(s.lane.engine.waiting, linger)
+		}
+	case s.last > uint64(s.prefetch) && latest != nil && latest.Redelivered && s.lane.plan.Load().orderedByUs():
+		// A consumer with a deeper prefetch has returned more, which would now come first.
+		if s.renew() == nil {
+			s.leave()
+		}
+	}
+}
+
+// awaitHandlers hands back what no handler has started on, and answers the rest
+// as it finishes. It reports whether the channel is still open.
+func (s *session) awaitHandlers(closed <-chan *amqp.Error) bool {
+	l := s.lane
+	for {
+		handBack(l.pool.clear())
+		if s.flush(); len(s.open) == len(s.deferred) || l.engine.waiting.Err() != nil {
+			return true
+		}
 		select {
+		case d, ok := <-s.deliveries:
+			if ok {
+				s.receive(d)
+			} else {
+				s.deliveries = nil
+			}
 		case <-s.wake:
 		case <-closed:
-			return
+			return false
 		case <-l.engine.waiting.Done():
 		}
 	}
-	s.leave()
 }
 
 // leave sees to it that the queue has all the answers, and gets the open

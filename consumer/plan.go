@@ -82,9 +82,10 @@ func (p *plan) orderedByUs() bool { return p.ordered() && p.queue.Type != topolo
 // resizable reports whether the subscription can be renewed, which is the only
 // way to change its prefetch. That would pass on the place of a single active
 // consumer, or lose the place in a stream.
-func (p *plan) resizable() bool {
-	return !p.queue.SingleActiveConsumer && !p.stream()
-}
+func (p *plan) resizable() bool { return !p.exclusive() && !p.stream() }
+
+// exclusive reports whether the queue delivers to one consumer at a time.
+func (p *plan) exclusive() bool { return p.queue.SingleActiveConsumer && !p.stream() }
 
 // parking returns the exchange that takes this queue's failed messages, and
 // the key that it wants, if any.

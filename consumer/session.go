@@ -220,17 +220,16 @@ func (s *session) flush() {
 	finished := s.finished
 	s.finished = s.spare[:0]
 	s.mu.Unlock()
-	for _, d := range finished {
-		if d.ConsumerTag == s.tag {
-			s.unacked--
-		}
-	}
 	p := s.lane.plan.Load()
-	// At a stop or a flood, a quorum queue gets its messages back together and in order.
-	s.deferring = (s.flooded || s.lane.intake.Err() != nil) && p.orderedByUs()
-	if p.stream() { // it refuses nacks, and keeps the messages anyway
-		for _, d := range finished {
+	// At a stop or a flood, a quorum queue gets its messages back together and in
+	// order. A single active consumer would only get them again.
+	s.deferring = (s.flooded || s.lane.intake.Err() != nil) && (p.orderedByUs() || p.exclusive())
+	for _, d := range finished {
+		if p.stream() { // it refuses nacks, and keeps the messages anyway
 			d.reply = ack
+		}
+		if d.ConsumerTag == s.tag && !s.defers(d) {
+			s.unacked--
 		}
 	}
 	s.answer(finished)

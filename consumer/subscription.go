@@ -138,7 +138,7 @@ func (s *session) renew() error {
 // window is full, or the queue is empty. That leaves few strays, or none.
 func (s *session) quiesce() error {
 	p, empty := s.lane.plan.Load(), 0
-	if p.stream() || p.queue.SingleActiveConsumer && len(s.open) == 0 {
+	if p.stream() || p.exclusive() && s.last == 0 {
 		return nil // its count says nothing about what will come here
 	}
 	for began := time.Now(); s.deliveries != nil && s.unacked < s.prefetch && min(time.Since(began), time.Since(s.latest)) < orderPatience; {

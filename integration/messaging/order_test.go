@@ -133,3 +133,29 @@ func TestOrderHoldsThroughAStopAsMessagesArrive(t *testing.T) {
 		seen.inOrder(s, total)
 	})
 }
+
+func TestASingleActiveConsumerFinishesBeforeTheNextTakesOver(t *testing.T) {
+	eachType(t, "single_active_consumer: true", func(s *scene) {
+		const total = 300
+		s.fill(total)
+		gate, open := newGate(s)
+		var seen diary
+		first, stop := s.handle("work", seen.handler(func(ctx context.Context, m *consumer.Message) error {
+			if string(m.Body) == "100" {
+				return blocked(gate)(ctx, m)
+			}
+			return nil
+		}))
+		seen.await(s, 101)
+		s.handle("work", seen.handler(nil))
+		stopped := make(chan error, 1)
+		go func() { stopped <- stop() }()
+		s.until("the first is stopping", func() bool { return first.Health() != nil })
+		time.Sleep(200 * time.Millisecond) // for the next one to get ahead, if it could
+		equal(s, "handled while the first still works", seen.len(), 101)
+		open()
+		must(s, <-stopped)
+		seen.await(s, total)
+		seen.inOrder(s, total)
+	})
+}
