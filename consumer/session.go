@@ -33,15 +33,16 @@ type delivery struct {
 	reply   reply
 
 	// Set when a worker first takes it.
-	touched bool
-	plan    *plan
-	history wire.History
-	due     time.Time    // no handler runs before this
-	expires time.Time    // nor after this
-	parking *Outcome     // set while parking it is what remains to be done
-	evicted bool         // it is to wait elsewhere, since too many are held
-	setback int          // times that publishing its copy has failed
-	sum     *fingerprint // once it has been taken
+	touched   bool
+	plan      *plan
+	history   wire.History
+	due       time.Time    // no handler runs before this
+	expires   time.Time    // nor after this
+	parking   *Outcome     // set while parking it is what remains to be done
+	announced bool         // BeforePark has succeeded for that
+	evicted   bool         // it is to wait elsewhere, since too many are held
+	setback   int          // times that publishing its copy has failed
+	sum       *fingerprint // once it has been taken
 
 	overrun atomic.Pointer[overrun] // set during an attempt; the session may exchange it
 }

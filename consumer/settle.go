@@ -47,7 +47,7 @@ func (l *lane) settle(d *delivery, m *Message, o Outcome) {
 		l.postpone(d, o.Delay)
 	case Parked:
 		l.log.Error("giving up on a message", "key", d.history.Key, "id", d.MessageId, "attempts", d.history.Attempts, "reason", o.Reason, "error", o.Err)
-		d.parking, d.setback = &o, 0
+		d.parking, d.announced, d.setback = &o, false, 0
 		l.park(d, m)
 	}
 }
@@ -187,11 +187,12 @@ func (l *lane) park(d *delivery, m *Message) {
 		l.renew(d)
 		return
 	}
-	if before := d.plan.beforePark; before != nil {
+	if before := d.plan.beforePark; before != nil && !d.announced {
 		if err := l.guard(func() error { return before(l.engine.work, m, *d.parking) }); err != nil {
 			l.setBack(d, err)
 			return
 		}
+		d.announced = true
 	}
 	exchange, key, ok := d.plan.parking()
 	if !ok {

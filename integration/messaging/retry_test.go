@@ -200,15 +200,18 @@ func TestAMessageIsHeldWhileItsDeadQueueIsMissing(t *testing.T) {
 	s.deleteQueue("work.retry.100ms")
 	var seen diary
 	var parks atomic.Int32
-	s.handle("work", seen.handler(failing), consumer.BeforePark(func(context.Context, *consumer.Message, consumer.Outcome) error {
-		parks.Add(1)
+	c, _ := s.handle("work", seen.handler(failing), consumer.BeforePark(func(context.Context, *consumer.Message, consumer.Outcome) error {
+		if parks.Add(1) == 1 {
+			return errBoom
+		}
 		return nil
 	}))
 	s.publish(publisher.Message{Task: "job"})
-	s.until("parking has been tried again", func() bool { return parks.Load() >= 2 })
+	s.until("its copy has failed", func() bool { return parks.Load() >= 2 && c.Stats()[0].Held == 1 })
 	s.apply()
 	s.parked("work.dead", "failed", "boom", 2)
 	equal(t, "handler runs", seen.len(), 2)
+	equal(t, "calls of BeforePark", parks.Load(), 2)
 }
 
 func TestTheOriginalIsNotAckedBeforeItsCopyIsConfirmed(t *testing.T) {
