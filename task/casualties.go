@@ -23,6 +23,8 @@ import (
 const (
 	tapPrefix   = "amqproute.tasks."
 	tapPrefetch = 16
+	// parkingRoom is more than parking adds to a message's headers.
+	parkingRoom = 6 << 10
 )
 
 var errTapCancelled = errors.New("the broker cancelled the subscription to a dead queue's copies")
@@ -58,7 +60,7 @@ func (w *Worker) watchCasualties(ctx context.Context, s *tether.Session) error {
 			}
 			taps[queue] = t
 			readers.Go(func() {
-				err := tether.Drain(ctx, deliveries, func(d *amqp.Delivery) error { return w.buryCasualty(ctx, queue, d) })
+				err := tether.Drain(ctx, deliveries, func(d *amqp.Delivery) error { return w.buryCasualty(ctx, queue, d, s.Conn.Config.FrameSize) })
 				stop(errors.Join(errTapCancelled, err))
 			})
 		}
@@ -88,7 +90,7 @@ func (w *Worker) deadQueue(queue string) (string, bool) {
 }
 
 // buryCasualty passes over what a worker has parked, since that has its state already.
-func (w *Worker) buryCasualty(ctx context.Context, queue string, d *amqp.Delivery) error {
+func (w *Worker) buryCasualty(ctx context.Context, queue string, d *amqp.Delivery, frameSize int) error {
 	for from := range wire.Deaths(d) {
 		if from != queue {
 			continue
@@ -101,8 +103,18 @@ func (w *Worker) buryCasualty(ctx context.Context, queue string, d *amqp.Deliver
 			cause = consumer.ErrExpired
 		case "delivery_limit":
 			history.Reason = wire.ReasonCrashed
+		case "rejected":
+			if nearlyFills(d, frameSize) { // a worker's way to park what it cannot copy
+				return nil
+			}
 		}
 		return w.bury(ctx, queue, r, history.Reason, cause)
 	}
 	return nil
+}
+
+// nearlyFills reports whether a message's headers leave too little of a frame for its error.
+func nearlyFills(d *amqp.Delivery, frameSize int) bool {
+	size, _ := wire.Measure("", "", new(wire.Copy(d)))
+	return frameSize > 0 && size+parkingRoom > frameSize
 }

@@ -2,6 +2,7 @@ package tasks_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/require"
 
 	"github.com/amqproute/amqproute/internal/testbed"
@@ -20,7 +22,16 @@ import (
 func queueWith(keys string) string { return strings.Replace(oneQueue, "concurrency: 4", keys, 1) }
 
 // tapOnce leaves the queue as it is between two deploys: known to workers, and without one.
-func (s *scene) tapOnce() { require.NoError(s, s.run(s.newWorker(task.WorkerConfig{}))()) }
+func (s *scene) tapOnce() {
+	stop := s.run(s.newWorker(task.WorkerConfig{}))
+	testbed.Eventually(s, "the worker watches the dead letters", func() bool { // it waits for that only so long
+		channel := s.channel()
+		defer channel.Close()
+		copies, _ := channel.QueueDeclarePassive("amqproute.tasks.go", true, false, false, false, nil)
+		return copies.Consumers > 0
+	})
+	require.NoError(s, stop())
+}
 
 func TestATaskThatOutlivesItsQueuesTTLIsRevoked(t *testing.T) {
 	eachBackend(t, queueWith("ttl: 200ms"), func(s *scene) {
@@ -58,6 +69,35 @@ func TestATaskPastItsDeliveryLimitFails(t *testing.T) {
 	require.ErrorIs(t, err, task.ErrWorkerLost)
 }
 
+func TestATaskTooLargeToBeCopiedFailsOnce(t *testing.T) {
+	s := withRedis(t, oneQueue)
+	s.tapOnce()
+	channel, failed := s.channel(), make(chan string, 3)
+	send := func(id string, padding int) {
+		m, err := (&protocol.Request{Task: "go.job", ID: id, Headers: map[string]any{"padding": strings.Repeat("x", padding)}}).Encode()
+		require.NoError(t, err)
+		require.NoError(t, channel.Publish("", "go", false, false, amqp.Publishing{Headers: m.Headers, Body: []byte("[[0],{},{}]"), ContentType: m.ContentType}))
+	}
+	send("large", 126<<10) // with its error, the headers no longer fit in a frame
+	w := s.newWorker(task.WorkerConfig{OnFailure: func(_ context.Context, r *protocol.Request, _ error) { failed <- r.ID }})
+	job.Handle(w, func(context.Context, int) (int, error) { return 0, task.Permanent(errors.New(strings.Repeat("why", 2000))) })
+	s.run(w)
+	require.Equal(t, "large", receive(s, failed))
+	require.Equal(t, "rejected", s.parked(1)[0].Reason)
+
+	// One that somebody else rejects has no state yet, and is seen after the first.
+	require.NoError(t, w.Unsubscribe(s.ctx, "go"))
+	send("small", 0)
+	testbed.Eventually(t, "it is rejected", func() bool {
+		d, ok, err := channel.Get("go", false)
+		require.NoError(t, err)
+		return ok && d.Reject(false) == nil
+	})
+	require.Equal(t, "small", receive(s, failed))
+	_, err := job.Result(s.client, "large").Get(s.ctx)
+	require.ErrorContains(t, err, "whywhy")
+}
+
 func TestAPythonCallerLearnsThatItsTaskExpired(t *testing.T) {
 	eachBackend(t, oneQueue, func(s *scene) {
 		s.tapOnce()
@@ -73,7 +113,7 @@ func TestAPythonCallerLearnsThatItsTaskExpired(t *testing.T) {
 
 func TestGetWaitsForATaskThatRunsPastItsExpiry(t *testing.T) {
 	s := withRedis(t, oneQueue)
-	w, running, release := s.newWorker(task.WorkerConfig{NoRemoteControl: true}), make(chan struct{}), make(chan struct{})
+	w, running, release := s.newWorker(task.WorkerConfig{NoRemoteControl: true, ShutdownTimeout: time.Hour}), make(chan struct{}), make(chan struct{})
 	job.Handle(w, func(context.Context, int) (int, error) { close(running); <-release; return 7, nil })
 	s.run(w)
 	res := start[int](s, job.With(0, task.Expires(10*time.Second)))
