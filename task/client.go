@@ -176,7 +176,8 @@ func (c *Client) longestWait() time.Duration { return c.topology.Load().MaxDelay
 func (c *Client) Health() error { return c.publisher.Health() }
 
 // Close waits for the tasks that are on their way, as publisher.Publisher.Close
-// does. Results that are still awaited fail.
+// does. Results that are still awaited fail. Even if ctx is over, it takes up to
+// two seconds to delete the client's reply queue.
 func (c *Client) Close(ctx context.Context) error {
 	defer c.control.Close()
 	defer c.stopEvents()

@@ -23,6 +23,10 @@ const (
 	replyPrefix = "amqproute.reply."
 	// sparePrefix starts the queue of a client with Redis. Only a worker without Redis replies to it.
 	sparePrefix = replyPrefix + "spare."
+	// spareLasts is how long that queue outlives its client. It is nearly always empty, so it is not kept as results are.
+	spareLasts = 5 * time.Minute
+	// closeGrace is how long close may take to delete the queue.
+	closeGrace = 2 * time.Second
 )
 
 var (
@@ -99,6 +103,9 @@ func (r *replies) ensure(ctx context.Context) error {
 
 func (r *replies) declare(channel *amqp.Channel) error {
 	unusedFor := min(max(r.config.ResultExpiry, time.Minute), 30*24*time.Hour)
+	if r.store != nil {
+		unusedFor = min(unusedFor, spareLasts)
+	}
 	_, err := channel.QueueDeclare(r.queue, true, false, false, false, amqp.Table{
 		amqp.QueueTypeArg: amqp.QueueTypeClassic, amqp.QueueTTLArg: unusedFor.Milliseconds(),
 	})
@@ -144,7 +151,10 @@ func (r *replies) onChannel(ctx context.Context, patient bool, f func(*amqp.Chan
 	return f(channel)
 }
 
+// close deletes the queue even if ctx is over, as it is in a program that stops on a signal.
 func (r *replies) close(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), closeGrace)
+	defer cancel()
 	r.end(errClientClosed)
 	select {
 	case r.opening <- struct{}{}:
@@ -155,8 +165,6 @@ func (r *replies) close(ctx context.Context) {
 	if !r.open.Swap(false) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
 	// If this fails, the queue expires.
 	_ = r.onChannel(ctx, false, func(channel *amqp.Channel) error {
 		_, err := channel.QueueDelete(r.queue, false, false, false)

@@ -2,15 +2,18 @@ package tasks_test
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/publisher"
 	"github.com/amqproute/amqproute/task"
@@ -85,6 +88,24 @@ func TestAClientOutlivesItsReplyQueue(t *testing.T) {
 	require.ErrorIs(t, err, task.ErrNoResult)
 	s.work(nil)
 	require.Equal(t, 5, call[int](s, add.With(pair{2, 3})))
+}
+
+func TestAClientLeavesNoReplyQueueBehind(t *testing.T) {
+	s := withRedis(t, oneQueue)
+	api, err := management.New(management.Options{URL: s.vhost.ManagementURL})
+	require.NoError(t, err)
+	start[int](s, add.With(pair{1, 1}))
+	queues, err := api.Queues(s.ctx, s.vhost.Name)
+	require.NoError(t, err)
+	i := slices.IndexFunc(queues, func(q management.Queue) bool { return strings.HasPrefix(q.Name, "amqproute.reply.") })
+	require.GreaterOrEqual(t, i, 0)
+	assert.EqualValues(t, (5 * time.Minute).Milliseconds(), queues[i].Arguments["x-expires"], "for a client that exits without Close")
+
+	ended, cancel := context.WithCancel(s.ctx) // as after a signal
+	cancel()
+	_ = s.client.Close(ended)
+	_, err = s.channel().QueueDeclarePassive(queues[i].Name, true, false, false, false, nil)
+	require.ErrorContains(t, err, "NOT_FOUND")
 }
 
 func TestAReplyThatTheBrokerRefusesIsSentAgain(t *testing.T) {
