@@ -11,6 +11,10 @@ const (
 	batchBytes = 64 << 10
 	// maxBatches bounds what waits for a broker that is slow or away: 4 MiB.
 	maxBatches = 64
+	// batchRoom lets a batch take its last event, if that is of a usual size, without growing.
+	batchRoom = batchBytes + 8<<10
+	// maxSpare is how many sent batches are kept for their memory. A busy worker fills several before one is sent.
+	maxSpare = 4
 )
 
 // backlog holds encoded events, as JSON lists, until they can be sent.
@@ -20,7 +24,7 @@ type backlog struct {
 	mu      sync.Mutex
 	open    []byte   // a list with no closing bracket yet
 	full    [][]byte // oldest first
-	spare   []byte
+	spare   [][]byte
 	dropped int64
 }
 
@@ -37,8 +41,7 @@ func (b *backlog) add(e *Event, sender object) {
 		b.dropped++
 		return
 	case len(b.open) == 0:
-		b.open, b.spare = b.spare[:0], nil
-		b.open = append(b.open, '[')
+		b.open = append(b.blank(), '[')
 		broker.Signal(b.begun)
 	default:
 		b.open = append(b.open, ',')
@@ -47,6 +50,15 @@ func (b *backlog) add(e *Event, sender object) {
 		b.seal()
 		broker.Signal(b.filled)
 	}
+}
+
+func (b *backlog) blank() (batch []byte) {
+	last := len(b.spare) - 1
+	if last < 0 {
+		return make([]byte, 0, batchRoom)
+	}
+	batch, b.spare = b.spare[last], b.spare[:last]
+	return batch[:0]
 }
 
 func (b *backlog) seal() {
@@ -70,5 +82,7 @@ func (b *backlog) take(all bool) (batches [][]byte, dropped int64) {
 func (b *backlog) recycle(batch []byte) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.spare = batch
+	if len(b.spare) < maxSpare {
+		b.spare = append(b.spare, batch)
+	}
 }

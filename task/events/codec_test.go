@@ -105,6 +105,17 @@ func TestTheBacklogIsBoundedAndKeepsOrder(t *testing.T) {
 	require.Zero(t, dropped)
 }
 
+func TestEachByteIsJudgedInEachPlace(t *testing.T) {
+	t.Parallel()
+	for c := range 256 {
+		for place := range 19 {
+			text := []byte("0b8f5d0e 6f0c!4f6e~")
+			text[place] = byte(c)
+			require.Equal(t, c >= ' ' && c < 128 && c != '"' && c != '\\', plain(string(text)), "%q", text)
+		}
+	}
+}
+
 func FuzzQuote(f *testing.F) {
 	for _, seed := range []string{"", `"\`, "\x00\x1f\x7f", "é\xff\xc3", "\u2028😀"} {
 		f.Add(seed)
