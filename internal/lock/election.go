@@ -3,18 +3,15 @@ package lock
 import (
 	"context"
 	"errors"
-	"fmt"
 	"sync/atomic"
 	"time"
-
-	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
 )
 
 const (
 	standbyPoll = 200 * time.Millisecond
-	// unusedFor is how long a roll outlives its last member.
+	// unusedFor is how long the roll outlives its last member.
 	unusedFor = 24 * time.Hour
 )
 
@@ -52,7 +49,11 @@ func (e *Election) Run(ctx context.Context) error { return e.vigil.Run(ctx, e.Di
 func (e *Election) stand(ctx context.Context, conn *broker.Conn) error {
 	keep := conn.AbortOn(ctx)
 	defer keep()
-	seat, err := openRoll(conn, "amqproute."+e.Name+".leader")
+	channel, err := conn.Channel()
+	if err != nil {
+		return err
+	}
+	seat, err := OpenRoll(channel, "amqproute."+e.Name+".leader", unusedFor)
 	if err != nil {
 		return err
 	}
@@ -78,7 +79,7 @@ func (e *Election) stand(ctx context.Context, conn *broker.Conn) error {
 	}
 }
 
-func (e *Election) contest(ctx context.Context, conn *broker.Conn, seat *roll) (won bool, err error) {
+func (e *Election) contest(ctx context.Context, conn *broker.Conn, seat *Roll) (won bool, err error) {
 	if taken, err := seat.occupied(); taken || err != nil {
 		return false, err
 	}
@@ -87,7 +88,7 @@ func (e *Election) contest(ctx context.Context, conn *broker.Conn, seat *roll) (
 	} else if err != nil {
 		return false, err
 	}
-	return true, seat.join()
+	return true, seat.Join()
 }
 
 func (e *Election) lead(ctx context.Context, conn *broker.Conn) error {
@@ -95,36 +96,4 @@ func (e *Election) lead(ctx context.Context, conn *broker.Conn) error {
 	e.leading.Store(true)
 	defer e.leading.Store(false)
 	return Guard(ctx, conn, e.Grace, func(term context.Context) error { return e.Lead(term, conn, ctx.Done()) })
-}
-
-// A roll shows whether any live connection has joined it. It is an empty queue,
-// whose consumers are the members. Use it from one goroutine.
-type roll struct {
-	channel *amqp.Channel
-	queue   string
-}
-
-// openRoll declares the queue. The roll lasts as long as conn.
-func openRoll(conn *broker.Conn, queue string) (*roll, error) {
-	channel, err := conn.Channel()
-	if err == nil {
-		_, err = channel.QueueDeclare(queue, true, false, false, false,
-			amqp.Table{"x-queue-type": "quorum", "x-expires": unusedFor.Milliseconds()})
-	}
-	if err != nil {
-		return nil, fmt.Errorf("declare queue %q: %w", queue, err)
-	}
-	return &roll{channel: channel, queue: queue}, nil
-}
-
-// occupied reports whether the roll has a member.
-func (r *roll) occupied() (bool, error) {
-	queue, err := r.channel.QueueDeclarePassive(r.queue, true, false, false, false, nil)
-	return queue.Consumers > 0, err
-}
-
-// join makes the connection a member.
-func (r *roll) join() error {
-	_, err := r.channel.Consume(r.queue, "", true, false, false, false, nil)
-	return err
 }

@@ -8,12 +8,12 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/lock"
 	"github.com/amqproute/amqproute/internal/move"
 )
 
-// presence shows which schedulers are alive. Each consumes an empty queue that
-// is named after it and expires without it. It is a quorum queue, because a look
-// at a classic one hangs for as long as a minute when its node has died.
+// presence shows which schedulers are alive. Each is the only member of a
+// lock.Roll that is named after it and expires without it.
 type presence struct {
 	conn   *broker.Conn
 	prefix string
@@ -23,20 +23,17 @@ type presence struct {
 func announce(conn *broker.Conn, name, id string) (*presence, error) {
 	p := &presence{conn: conn, prefix: "amqproute." + name + ".alive."}
 	channel, err := conn.Channel()
-	if err == nil {
-		_, err = channel.QueueDeclare(p.prefix+id, true, false, false, false,
-			amqp.Table{"x-queue-type": "quorum", "x-expires": time.Minute.Milliseconds()})
-	}
-	if err == nil {
-		err = move.FlushIndex(channel, p.prefix+id+".flush")
-	}
-	if err == nil {
-		_, err = channel.Consume(p.prefix+id, "", true, false, false, false, nil)
-	}
 	if err != nil {
+		return nil, err
+	}
+	roll, err := lock.OpenRoll(channel, p.prefix+id, time.Minute)
+	if err != nil {
+		return nil, err
+	}
+	if err := move.FlushIndex(channel, p.prefix+id+".flush"); err != nil {
 		return nil, fmt.Errorf("declare queue %q: %w", p.prefix+id, err)
 	}
-	return p, nil
+	return p, roll.Join()
 }
 
 func (p *presence) alive(id string) (bool, error) {
