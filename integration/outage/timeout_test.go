@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -12,20 +13,23 @@ import (
 
 	"github.com/amqproute/amqproute/consumer"
 	"github.com/amqproute/amqproute/deadletter"
+	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/internal/testbed/rabbitnode"
 )
 
 // A desk is a queue of its own on a shared node.
 type desk struct {
 	*scene
-	node  *rabbitnode.Node
-	queue string
-	plain *amqp.Channel
+	node    *rabbitnode.Node
+	queue   string
+	plain   *amqp.Channel
+	runs    atomic.Int32  // of slow
+	release chan struct{} // each value, or its closing, ends one of them
 }
 
 func newDesk(t *testing.T, node *rabbitnode.Node, queue, settings string) *desk {
 	t.Helper()
-	d := &desk{scene: stageFile(t, node, fmt.Sprintf("version: 1\nqueues: {%s: {%s}}", queue, settings)), node: node, queue: queue}
+	d := &desk{scene: stageFile(t, node, fmt.Sprintf("version: 1\nqueues: {%s: {%s}}", queue, settings)), node: node, queue: queue, release: make(chan struct{}, 1)}
 	conn, err := amqp.Dial(node.URL())
 	d.must(err)
 	t.Cleanup(func() { _ = conn.Close() })
@@ -66,19 +70,32 @@ func (d *desk) parked() (all []string) {
 	return all
 }
 
-// slow is a handler that lasts until the broker has closed so many more channels, and counts its runs.
-func (d *desk) slow(timeouts int, runs *atomic.Int32, result error) consumer.Handler {
-	return func(ctx context.Context, m *consumer.Message) error {
+// slow is a handler that lasts until it is released.
+func (d *desk) slow(result error) consumer.Handler {
+	return func(_ context.Context, m *consumer.Message) error {
 		if string(m.Body) != "slow" {
 			return nil
 		}
-		runs.Add(1)
-		const closed = "timed out"
-		for until := d.count(closed) + timeouts; d.count(closed) < until && ctx.Err() == nil; {
-			time.Sleep(10 * time.Millisecond)
+		d.runs.Add(1)
+		select {
+		case <-d.release:
+		case <-d.Context().Done():
 		}
 		return result
 	}
+}
+
+// timeOut has the broker's consumer timeout close so many more channels under a run of slow.
+// The timeout is short only meanwhile, so that no ack has to beat it.
+func (d *desk) timeOut(run int32, channels int) {
+	d.Helper()
+	d.until("the handler runs", func() bool { return d.runs.Load() >= run })
+	const closed = "timed out"
+	policy, enough := "policies/%2F/"+d.queue, d.count(closed)+channels
+	testbed.Manage(d, d.node.ManagementURL(), http.MethodPut, policy,
+		fmt.Sprintf(`{"pattern": "^%s$", "apply-to": "queues", "definition": {"consumer-timeout": 1000}}`, d.queue))
+	d.until("the channels are closed", func() bool { return d.count(closed) >= enough })
+	testbed.Manage(d, d.node.ManagementURL(), http.MethodDelete, policy, "")
 }
 
 // acks counts the messages with that body that were acked.
@@ -93,7 +110,6 @@ func acks(body string, n *atomic.Int32) consumer.Config {
 func TestHandlersThatOutlastTheConsumerTimeout(t *testing.T) {
 	t.Parallel()
 	node := rabbitnode.New(t, rabbitnode.Options{
-		Config:    "consumer_timeout = 1000",
 		Intervals: map[string]time.Duration{"channel_tick_interval": 200 * time.Millisecond},
 	})
 	for name, c := range map[string]struct{ settings, id string }{
@@ -101,53 +117,64 @@ func TestHandlersThatOutlastTheConsumerTimeout(t *testing.T) {
 	} {
 		t.Run("a success counts: "+name, func(t *testing.T) {
 			d := newDesk(t, node, name, c.settings)
-			var runs atomic.Int32
 			d.send(c.id, "slow")
-			_, done := d.start(consumer.Config{Limit: 1}, d.slow(2, &runs, nil))
-			d.until("Run has returned", func() bool { return len(done) > 0 || runs.Load() > 1 })
+			_, done := d.start(consumer.Config{Limit: 1}, d.slow(nil))
+			d.timeOut(1, 2)
+			close(d.release)
+			d.until("Run has returned", func() bool { return len(done) > 0 || d.runs.Load() > 1 })
 			d.send("", "next")
 			var next amqp.Delivery
 			d.until("the queue has a message", func() (ok bool) { next, ok, _ = d.plain.Get(name, true); return ok })
-			if parked := d.parked(); runs.Load() != 1 || string(next.Body) != "next" || parked != nil {
-				t.Errorf("%d runs, %q is first in the queue, and parked are %q", runs.Load(), next.Body, parked)
+			if parked := d.parked(); d.runs.Load() != 1 || string(next.Body) != "next" || parked != nil {
+				t.Errorf("%d runs, %q is first in the queue, and parked are %q", d.runs.Load(), next.Body, parked)
 			}
 		})
 	}
 
 	t.Run("a failure counts", func(t *testing.T) {
 		d := newDesk(t, node, "failing", "retry: {delays: [10ms]}")
-		var runs atomic.Int32
 		d.send("m1", "slow")
-		c, _ := d.start(consumer.Config{}, d.slow(1, &runs, errors.New("boom")))
-		d.until("it is parked", func() bool { return d.logged("giving up") && d.parked() != nil || runs.Load() > 2 })
-		if got := fmt.Sprint(d.parked()); got != "[failed after 2: boom]" || runs.Load() != 2 {
-			t.Errorf("after %d runs, parked are %s", runs.Load(), got)
+		c, _ := d.start(consumer.Config{}, d.slow(errors.New("boom")))
+		for run := range int32(2) {
+			d.timeOut(run+1, 1)
+			d.release <- struct{}{}
+		}
+		d.until("it is parked", func() bool { return d.logged("giving up") && d.parked() != nil || d.runs.Load() > 2 })
+		if got := fmt.Sprint(d.parked()); got != "[failed after 2: boom]" || d.runs.Load() != 2 {
+			t.Errorf("after %d runs, parked are %s", d.runs.Load(), got)
 		}
 		d.until("the consumer is healthy", func() bool { return c.Health() == nil })
 	})
 
 	t.Run("two consumers", func(t *testing.T) {
 		d := newDesk(t, node, "shared", "")
-		var runs, acked atomic.Int32
+		var acked atomic.Int32
 		for range 2 {
-			d.start(acks("slow", &acked), d.slow(1, &runs, nil))
+			d.start(acks("slow", &acked), d.slow(nil))
 		}
 		d.send("m1", "slow")
-		d.until("it is acked", func() bool { return acked.Load() > 0 || runs.Load() > 2 })
-		if runs.Load() > 2 {
-			t.Errorf("%d runs", runs.Load())
+		for d.runs.Load() < 2 { // it may come back to the same consumer
+			d.timeOut(1, 1)
+		}
+		d.timeOut(2, 1)
+		close(d.release)
+		d.until("it is acked", func() bool { return acked.Load() > 0 || d.runs.Load() > 2 })
+		if d.runs.Load() > 2 {
+			t.Errorf("%d runs", d.runs.Load())
 		}
 	})
 
 	t.Run("a delivery limit drops nothing meanwhile", func(t *testing.T) {
-		d := newDesk(t, node, "unguarded", "dead_letter: none, delivery_limit: 4, prefetch: 2, arguments: {x-consumer-timeout: 1000}")
-		var runs, acked atomic.Int32
+		d := newDesk(t, node, "unguarded", "dead_letter: none, delivery_limit: 4, prefetch: 2")
+		var acked atomic.Int32
 		d.send("m1", "slow")
 		d.send("m2", "behind")
-		d.start(acks("behind", &acked), d.slow(6, &runs, nil))
+		d.start(acks("behind", &acked), d.slow(nil))
+		d.timeOut(1, 6)
+		close(d.release)
 		d.until("the one behind is acked", func() bool { return acked.Load() > 0 })
-		if runs.Load() != 1 {
-			t.Errorf("%d runs", runs.Load())
+		if d.runs.Load() != 1 {
+			t.Errorf("%d runs", d.runs.Load())
 		}
 	})
 }
