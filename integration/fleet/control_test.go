@@ -180,7 +180,7 @@ func TestCancellingABusyQueueLosesNothing(t *testing.T) {
 
 func TestAWorkerCanBeDeaf(t *testing.T) {
 	s := newScene(t)
-	s.worker("go@test", func(c *task.WorkerConfig) { c.NoRemoteControl = true })
+	s.launch("go@test", func(c *task.WorkerConfig) { c.NoRemoteControl = true })
 	require.ErrorIs(t, s.control.Send(t.Context(), control.Shutdown(), control.Target{}), control.ErrNoWorkers)
 	s.roundTrip()
 }
@@ -192,7 +192,7 @@ func TestTasksRunWithoutControlOrEvents(t *testing.T) {
 	for _, exchange := range []string{"celery.pidbox", "celeryev"} {
 		require.NoError(t, channel.ExchangeDeclare(exchange, amqp.ExchangeHeaders, true, false, false, false, nil))
 	}
-	s.worker("go@test", withEvents)
+	s.launch("go@test", withEvents)
 	s.roundTrip()
 	require.NoError(t, channel.ExchangeDelete("celery.pidbox", false, false))
 	s.until("the worker answers", func() bool { return s.answers("go@test") })

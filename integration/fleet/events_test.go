@@ -63,6 +63,7 @@ func TestEventsAreBatchedAndAllSentBeforeTheWorkerLeaves(t *testing.T) {
 	_, err = double.DelayBatch(t.Context(), s.client, make([]int, tasks), task.IgnoreResult())
 	require.NoError(t, err)
 	w := s.worker("go@test", withEvents)
+	heard.await("go@test", events.WorkerOnline)
 	s.until("all have started", func() bool { return w.Registered()[0].Total == tasks && len(w.Active()) == 0 })
 	w.Shutdown()
 	require.EqualValues(t, tasks, heard.await("go@test", events.WorkerOffline).Worker.Processed)

@@ -98,7 +98,15 @@ type worker struct {
 	stopped chan struct{}
 }
 
+// worker starts one, and waits until it also takes commands, which a slow start puts after its first task.
 func (s *scene) worker(name string, edits ...func(*task.WorkerConfig)) *worker {
+	w := s.launch(name, edits...)
+	s.until(name+" answers", func() bool { return s.answers(name) })
+	return w
+}
+
+// launch starts a worker, and waits until it takes tasks.
+func (s *scene) launch(name string, edits ...func(*task.WorkerConfig)) *worker {
 	config := task.WorkerConfig{Config: s.config(), Node: name, ShutdownTimeout: time.Millisecond}
 	for _, edit := range edits {
 		edit(&config)

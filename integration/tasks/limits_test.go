@@ -2,6 +2,7 @@ package tasks_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/task"
+	"github.com/amqproute/amqproute/task/control"
 	"github.com/amqproute/amqproute/task/protocol"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -111,7 +113,12 @@ func TestTerminateEndsARunningTaskForGood(t *testing.T) {
 		})
 		res := start[int](s, job.With(0))
 		receive(s, running)
-		require.NoError(s, s.client.Terminate(s.ctx, res.ID))
+		testbed.Eventually(s, "the worker has heard it", func() bool { // a slow start may take tasks before commands
+			if err := s.client.Terminate(s.ctx, res.ID); !errors.Is(err, control.ErrNoWorkers) {
+				require.NoError(s, err)
+			}
+			return len(ended) > 0
+		})
 		require.ErrorIs(s, receive(s, ended), task.ErrRevoked)
 		_, err := res.Get(s.ctx)
 		require.ErrorIs(s, err, task.ErrRevoked)

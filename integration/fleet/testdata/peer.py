@@ -6,6 +6,7 @@ import sys
 import time
 
 from celery import Celery
+from celery.worker.consumer.mingle import Mingle
 
 app = Celery("peer", broker=os.environ["BROKER_URL"])
 app.conf.update(
@@ -14,6 +15,15 @@ app.conf.update(
     event_queue_exclusive=True,
     task_send_sent_event=True,
 )
+
+
+def patient_hello(_, consumer):
+    """Replaces that of a starting worker, which gives the others only a second to answer."""
+    ask = app.control.inspect(["go@test"], timeout=120, connection=consumer.connection)
+    return ask.hello(consumer.hostname, {})
+
+
+Mingle.send_hello = patient_hello
 
 
 @app.task(name="py.add")
