@@ -215,7 +215,6 @@ func pythonCallsGo(s *scene, sh *clitest.Shell) {
 			}
 		})
 	}
-	s.setContext() // the checks may have used it up
 	dead := s.deadLetters()
 	testbed.Eventually(s, "pickle and protocol 1 are parked with that reason", func() bool {
 		return !slices.ContainsFunc([]string{"it uses pickle", "it uses protocol 1"}, func(reason string) bool {

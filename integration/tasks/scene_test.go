@@ -69,7 +69,7 @@ func stage(t *testing.T, file string, redis *testbed.Redis) *scene {
 }
 
 func (s *scene) setContext() {
-	ctx, cancel := context.WithTimeout(s.Context(), 2*time.Minute)
+	ctx, cancel := context.WithTimeout(s.Context(), 5*time.Minute) // a test may first have to build the command
 	s.Cleanup(cancel)
 	s.ctx = ctx
 }
