@@ -80,7 +80,9 @@ func TestATaskTooLargeToBeCopiedFailsOnce(t *testing.T) {
 	}
 	send("large", 126<<10) // with its error, the headers no longer fit in a frame
 	w := s.newWorker(task.WorkerConfig{OnFailure: func(_ context.Context, r *protocol.Request, _ error) { failed <- r.ID }})
-	job.Handle(w, func(context.Context, int) (int, error) { return 0, task.Permanent(errors.New(strings.Repeat("why", 2000))) })
+	job.Handle(w, func(context.Context, int) (int, error) {
+		return 0, task.Permanent(errors.New(strings.Repeat("why", 2000)))
+	})
 	s.run(w)
 	require.Equal(t, "large", receive(s, failed))
 	require.Equal(t, "rejected", s.parked(1)[0].Reason)
