@@ -247,8 +247,10 @@ func (m *migration) refill(ctx context.Context, wayBack string, room limits) err
 				return err
 			}
 			if time.Since(lastProgress) > m.opts.DrainTimeout+countLag {
+				// The lagging count has those twice that a pass had taken, and has since put back.
+				waiting, _ := m.ch.inspect(m.holding.Name)
 				return fmt.Errorf("it has had no room for the last %d messages for %s: start its consumers, or raise its limit",
-					held, m.opts.DrainTimeout)
+					cmp.Or(waiting.Messages, held), m.opts.DrainTimeout)
 			}
 		}
 		if !broker.Sleep(ctx, pollInterval/5) {
