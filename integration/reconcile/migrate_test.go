@@ -167,10 +167,8 @@ func TestSingleActiveConsumerFinishesTheBacklog(t *testing.T) {
 	stop := s.keepPublishing("amq.topic", "a")
 	s.applyWith(queueWith("single_active_consumer: true, ttl: 1h"), migrate)
 	confirmed := stop()
-	queue, err := s.channel().QueueDeclarePassive("q", false, false, false, false, nil)
-	require.NoError(t, err)
 	// The consumer must have got the rest.
-	for missing := confirmed - queue.Messages; missing > 0; missing-- {
+	for missing := confirmed - s.ready("q"); missing > 0; missing-- {
 		select {
 		case _, ok := <-deliveries:
 			require.True(t, ok, "%d messages are lost", missing)
@@ -214,9 +212,9 @@ func TestBacklogOverTheNewLimit(t *testing.T) {
 	s.publish("amq.topic", "a", 20)
 	s.refuse(queueWith("max_length: 19"), migrate, "backlog of 20 messages is over the new limit of 19")
 
-	// The count of bytes lags, so this may be found only once they are moved.
+	// The count of bytes lags, so this may be found in part of them, or only once they are moved.
 	_, err := s.reconciler(queueWith("max_bytes: 100")).Apply(t.Context(), migrate)
-	require.ErrorContains(t, err, "backlog of 140 bytes is over the new limit of 100")
+	require.ErrorContains(t, err, "bytes is over the new limit of 100")
 	require.Empty(t, s.plan(before).Changes)
 	s.awaitReady("q", 20)
 }
@@ -273,6 +271,14 @@ func TestUnsafeMigrationsAreRefused(t *testing.T) {
 			s.refuse(queueWith(tc.after), reconcile.ApplyOptions{Migrate: true, PruneBindings: true}, tc.reason)
 		})
 	}
+}
+
+func TestNamesThatTheManagementAPICannotAddressAreRefused(t *testing.T) {
+	s := newSite(t)
+	const text = `queues: {"..": {type: classic, dead_letter: none, ttl: %s}}`
+	s.apply(fmt.Sprintf(text, "1h"))
+	s.refuse(fmt.Sprintf(text, "2h")+`
+policies: {".": {pattern: ^none$, definition: {max-length: 1}}}`, migrate, "queue ..: it cannot be migrated", "policy .: the management API")
 }
 
 func TestMigrationOutlastsAProgramThatRedeclaresTheOldQueue(t *testing.T) {

@@ -20,6 +20,7 @@ import (
 
 	"github.com/amqproute/amqproute/brokertest"
 	"github.com/amqproute/amqproute/integration/clitest"
+	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/reconcile"
@@ -198,6 +199,14 @@ func (s *site) publish(exchange, key string, n int) {
 	for _, confirm := range confirms {
 		require.True(s.t, confirm.Wait())
 	}
+}
+
+// ready counts a queue's ready messages, also if a busy queue is slow to answer.
+func (s *site) ready(queue string) int {
+	s.t.Helper()
+	q, err := move.Inspect(s.channel(), queue)
+	require.NoError(s.t, err)
+	return q.Messages
 }
 
 // awaitReady waits until a queue has exactly n ready messages.

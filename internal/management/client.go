@@ -154,6 +154,10 @@ func parseNode(address, user, password string) (node, error) {
 // Close drops the idle connections. The client stays usable.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
+// Addressable reports whether a request can name an object. The broker takes
+// . and .. for steps in the path, however they are escaped.
+func Addressable(name string) bool { return name != "." && name != ".." }
+
 // path joins names into an escaped path.
 func path(names ...string) string {
 	var b strings.Builder

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"slices"
 
+	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -136,6 +137,9 @@ func (d *comparison) comparePolicies() {
 	for i := range d.topo.Objects().Policies {
 		p := &d.topo.Objects().Policies[i]
 		c := Change{Kind: Policy, Name: p.Name, policy: p}
+		if !management.Addressable(p.Name) {
+			c.Refusal = unaddressable + ": choose another"
+		}
 		if live := d.have.policies[p.Name]; live == nil {
 			d.addAbsent(c, false)
 		} else if c.Differences = policyDifferences(live, p); c.Differences != nil {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/internal/arg"
@@ -15,6 +16,8 @@ import (
 
 const (
 	byHand = "The safe steps are to declare a new one under another name, move its users over, and prune the old one"
+
+	unaddressable = "the management API cannot address that name"
 
 	pauseQueue    = "pause any program that publishes to it through the default exchange"
 	pauseExchange = "pause the programs that publish to it"
@@ -52,6 +55,8 @@ func (d *comparison) queueRefusal(wanted *topology.QueueObject) string {
 	switch {
 	case old.Type == topology.Stream || wanted.Type == topology.Stream:
 		return "a stream's offsets and readers cannot be carried over. " + byHand
+	case !management.Addressable(old.Name):
+		return unaddressable + ". " + byHand
 	case old.AutoDelete:
 		return "it is an auto-delete queue: stop its consumers so that it goes, and apply again"
 	}
