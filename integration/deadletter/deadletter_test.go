@@ -15,6 +15,7 @@ import (
 
 	"github.com/amqproute/amqproute/brokertest"
 	"github.com/amqproute/amqproute/deadletter"
+	"github.com/amqproute/amqproute/internal/move"
 	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
@@ -84,7 +85,7 @@ func (f *fixture) park(queue string, n int) {
 }
 
 func (f *fixture) depth(queue string) int {
-	return must(f.channel.QueueDeclarePassive(queue, true, false, false, false, nil)).Messages
+	return must(move.Inspect(f.channel, queue)).Messages
 }
 
 func (f *fixture) awaitDepth(queue string, n int) {

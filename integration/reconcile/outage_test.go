@@ -59,7 +59,5 @@ func TestAlarmsAndRestarts(t *testing.T) {
 	require.NoError(t, node.Restart(t.Context()))
 	run.Wait().OK("matches the file")
 	s.requireTidy()
-	queue, err := s.channel().QueueDeclarePassive("q", false, false, false, false, nil)
-	require.NoError(t, err)
-	require.GreaterOrEqual(t, queue.Messages, 40)
+	require.GreaterOrEqual(t, s.ready("q"), 40)
 }
