@@ -122,7 +122,7 @@ func (h *History) Search(q Query) (page []Task, total int) {
 	defer h.mu.Unlock()
 	for _, r := range []*ring{&h.recent, &h.kept} {
 		for t := range r.newestFirst {
-			if !is(q.State, t.State) || !is(q.Name, cmp.Or(t.Name, unnamedKind)) || !is(q.Worker, t.Worker) ||
+			if !is(q.State, t.State) || !h.named(t, q.Name) || !is(q.Worker, t.Worker) ||
 				!is(q.ParentID, t.ParentID) || q.Text != "" && !t.mentions(q.Text, lower) {
 				continue
 			}
@@ -132,6 +132,14 @@ func (h *History) Search(q Query) (page []Task, total int) {
 		}
 	}
 	return page, total
+}
+
+// named reports whether the task has the wanted name, or is counted under it.
+func (h *History) named(t *Task, wanted string) bool {
+	if wanted == otherKinds {
+		return t.Name != "" && h.kinds[t.Name] == nil
+	}
+	return is(wanted, cmp.Or(t.Name, unnamedKind))
 }
 
 func is[T ~string](wanted, value T) bool { return wanted == "" || wanted == value }

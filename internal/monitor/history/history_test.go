@@ -60,6 +60,39 @@ func TestEventsThatOvertakeEachOther(t *testing.T) {
 	}
 }
 
+func TestOutcomesFromHostsWhoseClocksDiffer(t *testing.T) {
+	for _, c := range []struct {
+		first, then events.Type
+		want        string
+	}{
+		{events.TaskRetried, events.TaskSucceeded, "succeeded behind "},
+		{events.TaskRetried, events.TaskFailed, "failed behind second"},
+		{events.TaskFailed, events.TaskSucceeded, "failed ahead first"},
+	} {
+		h := New(10)
+		h.Add([]events.Event{
+			{Type: c.first, TaskID: "a", Hostname: "ahead", Exception: "first", Time: at(9)},
+			{Type: c.then, TaskID: "a", Hostname: "behind", Exception: "second", Time: at(5)},
+		}, start)
+		if task, _ := h.Task("a"); fmt.Sprintf("%s %s %s", task.State, task.Worker, task.Error) != c.want {
+			t.Errorf("%s, then %s: got %+v, want %s", c.first, c.then, task, c.want)
+		}
+	}
+}
+
+func TestEachKindFindsItsTasks(t *testing.T) {
+	h := New(2 * mostKinds)
+	for i := range mostKinds + 1 {
+		h.Add(run(fmt.Sprint(i), fmt.Sprint("name", i), events.TaskSucceeded, 0), start)
+	}
+	h.Add(run("nameless", "", events.TaskSucceeded, 0), start)
+	for name, want := range map[string]string{"name7": "[7] 1", "name1000": "[1000] 1", otherKinds: "[1000] 1", unnamedKind: "[nameless] 1"} {
+		if got := ids(h, Query{Name: name}); got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
+	}
+}
+
 func TestSearch(t *testing.T) {
 	h := New(10)
 	h.Add(slices.Concat(

@@ -82,10 +82,12 @@ type Step struct {
 }
 
 // advance applies an event. One host's events arrive in order, but another's
-// can overtake them, and the sender's can come last of all.
+// can overtake them, and the sender's can come last of all. An outcome ends an
+// open task whatever its time, since the hosts' clocks may differ.
 func (t *Task) advance(e *events.Event, state State, host string) {
 	step := Step{State: state, At: e.Time, Host: host}
-	late := t.State != "" && t.State != Sent && (state == Sent || host != t.Worker && e.Time.Before(t.Updated))
+	ends := t.State.Open() && (state == Succeeded || state == Failed)
+	late := !ends && t.State != "" && t.State != Sent && (state == Sent || host != t.Worker && e.Time.Before(t.Updated))
 	switch state {
 	case Sent, Received:
 		t.Args, t.Kwargs = head(e.Args, longestValue), head(e.Kwargs, longestValue)
@@ -96,7 +98,9 @@ func (t *Task) advance(e *events.Event, state State, host string) {
 		}
 	case Succeeded:
 		t.Result, t.Runtime = head(e.Result, longestValue), Seconds(e.Runtime.Seconds())
-		t.Error, t.Traceback = "", ""
+		if !late {
+			t.Error, t.Traceback = "", ""
+		}
 	case Failed, Retrying:
 		step.Note = head(e.Exception, longestNote)
 		if !late {
