@@ -44,23 +44,23 @@ func TestLoginsOverTLS(t *testing.T) {
 	authority := testbed.NewAuthority(t)
 	cert := authority.Issue(t, "monitor")
 	s.client.Transport = &http.Transport{TLSClientConfig: &tls.Config{RootCAs: authority.Pool}}
-	s.shell.Env = append(s.shell.Env, "AMQPROUTE_BASIC_AUTH=ada:one,bob:two")
+	s.shell.Env = append(s.shell.Env, "AMQPROUTE_BASIC_AUTH=ada:one,bob:bobs-password")
 	s.start("--basic-auth-file", s.shell.Write("users", "eve:th,ree\r\n"), "--tls-cert", cert.CertFile, "--tls-key", cert.KeyFile, "--log-level", "info")
 	if !strings.HasPrefix(s.url, "https://") {
 		t.Fatal("the monitor is at", s.url)
 	}
 	for _, path := range []string{"/", "/api/queues", "/metrics", "/static/app.js", "/frame", "/api/dead/body", "/absent"} {
 		s.want(s.send(path, ""), http.StatusUnauthorized, "log in")
-		s.want(s.send(path, "", basic("ada:two")...), http.StatusUnauthorized, "log in")
+		s.want(s.send(path, "", basic("ada:bobs-password")...), http.StatusUnauthorized, "log in")
 	}
-	for _, login := range []string{"ada:one", "bob:two", "eve:th,ree"} {
+	for _, login := range []string{"ada:one", "bob:bobs-password", "eve:th,ree"} {
 		s.want(s.send("/api/queues", "", basic(login)...), http.StatusOK, `"sms"`)
 	}
 	s.park("sms", failed("sms", "x", "refused"))
-	s.want(s.send("/api/dead/discard", `{"queue":"sms","all":true}`, basic("bob:two")...), http.StatusOK, `"count":1`)
+	s.want(s.send("/api/dead/discard", `{"queue":"sms","all":true}`, basic("bob:bobs-password")...), http.StatusOK, `"count":1`)
 
 	s.monitor.Signal(syscall.SIGTERM)
-	if log := s.monitor.Wait().OK().Stderr; !strings.Contains(log, "user=bob") || strings.Contains(log, "two") {
+	if log := s.monitor.Wait().OK().Stderr; !strings.Contains(log, "user=bob") || strings.Contains(log, "bobs-password") {
 		t.Errorf("the log should name the user and not the password:\n%s", log)
 	}
 }

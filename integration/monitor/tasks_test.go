@@ -183,11 +183,11 @@ func TestSchedules(t *testing.T) {
 	b.wantSound()
 
 	b.activate("#schedule-nightly button", "Pause")
+	b.see(".toast", "Paused nightly")
 	b.see("#schedule-nightly", "paused")
 	if list := s.shell.Run("schedule", "list").OK().Stdout; !strings.Contains(list, "paused") {
 		t.Errorf("the command lists:\n%s", list)
 	}
-	b.see(".toast", "Paused nightly")
 	b.activate("#schedule-nightly button", "Resume")
 	b.see("#schedule-nightly", "03:00:00 CE")
 	s.want(s.send("/api/schedules/pause", `{"name":"absent"}`), http.StatusNotFound, "no such schedule")
