@@ -86,6 +86,14 @@ func TestAChangeCoversOnlyWhatWasSeen(t *testing.T) {
 		t.Errorf("sms got %q", got)
 	}
 
+	// A message that was put there by hand has no time of failure.
+	s.park("mail", amqp.Publishing{Body: []byte("untimed")})
+	selection = fmt.Sprintf(`{"queue":"mail","all":true,"limit":1,"until_ms":%d}`, get[deadPage](s, "/api/dead?queue=mail").Groups[0].Until)
+	s.park("mail", failed("mail", "unseen", "A"))
+	s.want(s.send("/api/dead/discard", selection), http.StatusOK, `"count":1`)
+	s.want(s.send("/api/dead/discard", selection), http.StatusOK, `"count":0`)
+	s.wantParked("mail", "unseen")
+
 	must(s.channel.QueueDelete("sms", false, false, false))
 	s.want(s.send("/api/dead/replay", `{"queue":"sms","all":true}`), http.StatusConflict, "apply the topology")
 	s.wantParked("sms", "b1", "a3")

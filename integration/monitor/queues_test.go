@@ -75,6 +75,18 @@ func TestWithoutAFileTheVHostIsDrawn(t *testing.T) {
 	s.want(s.send("/api/queues", ""), http.StatusOK, `"total":3`)
 	must(s.channel.QueueDeclare("late", true, false, false, false, nil))
 	s.await("/flow", `data-name="late"`)
+
+	// Another program's dead queue cannot be read, and must not hide those that can.
+	must(s.channel.QueueDeclare("late.dead", true, false, false, false, nil))
+	s.publish("", "late.dead", make([]amqp.Publishing, 2)...)
+	s.park("sms", failed("sms", "x", "refused"))
+	s.await("/api/status", `"dead":3`)
+	page := s.send("/dead", "")
+	s.want(page, http.StatusOK, `href="dead?queue=sms"`)
+	s.want(page, http.StatusOK, "did not make this dead queue")
+
+	s.want(s.send("/api/control", `{"command":"ping","all":true}`), http.StatusNotFound, "no worker is listening")
+	s.want(s.send("/api/control", `{"command":"shutdown","all":true}`), http.StatusNotFound, "no worker is listening")
 }
 
 func TestAnyQueueNameHasItsPages(t *testing.T) {

@@ -32,10 +32,14 @@ var varying = regexp.MustCompile(`(?i)\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-
 
 // causeOf returns the id of a message's group, and the error as the group shares it.
 func causeOf(m *deadletter.Message) (id, pattern string) {
-	firstLine, _, _ := strings.Cut(strings.TrimSpace(m.Error), "\n")
-	pattern = printable.Cut(varying.ReplaceAllString(firstLine, "…"), longestPattern)
+	pattern = printable.Cut(varying.ReplaceAllString(firstLine(m.Error), "…"), longestPattern)
 	sum := sha256.Sum256([]byte(m.Reason + "\n" + pattern))
 	return hex.EncodeToString(sum[:8]), pattern
+}
+
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	return line
 }
 
 // A deadGroup is the dead letters of one queue that have one cause.
@@ -62,11 +66,10 @@ func (g *deadGroup) Latest() time.Time {
 }
 
 func (g *deadGroup) count(m *deadletter.Message) {
-	firstLine, _, _ := strings.Cut(strings.TrimSpace(m.Error), "\n")
-	firstLine = printable.Cut(firstLine, longestPattern)
+	line := printable.Cut(firstLine(m.Error), longestPattern)
 	if g.Count++; g.Count == 1 {
-		g.Error = strings.Clone(firstLine)
-	} else if g.Error != firstLine {
+		g.Error = strings.Clone(line)
+	} else if g.Error != line {
 		g.Error = g.pattern
 	}
 	g.Until = max(g.Until, m.FailedAt.UnixMilli())
@@ -87,6 +90,8 @@ type deadView struct {
 	// pager counts groups, or the messages of Group.
 	pager
 	Group string `json:"-"`
+	// Foreign is set if Queue has dead letters, in a queue that is not ours to read.
+	Foreign bool `json:"-"`
 }
 
 func (m *Monitor) deadView(r *request) (*deadView, error) {
@@ -103,7 +108,12 @@ func (m *Monitor) deadView(r *request) (*deadView, error) {
 	if v.pager, err = r.pager(size); err != nil || v.Queue == "" {
 		return v, err
 	}
-	return v, deadFailure(v.read(r.Context(), m.dead))
+	err = v.read(r.Context(), m.dead)
+	listed := slices.ContainsFunc(v.Queues, func(q *queue) bool { return q.Name == v.Queue })
+	if v.Foreign = listed && errors.Is(err, deadletter.ErrNoDeadQueue); v.Foreign && !r.api {
+		return v, nil // an error page would hide the other queues
+	}
+	return v, deadFailure(err)
 }
 
 // read groups the queue's oldest dead letters. It holds bodies only for the
@@ -174,9 +184,10 @@ type deadSelection struct {
 	Group string `json:"group"`
 	All   bool   `json:"all"`
 	// Limit and Until, where they are given, keep the selection to what a person
-	// saw: the oldest so many, of those that had failed by then.
-	Limit *int  `json:"limit"`
-	Until int64 `json:"until_ms"`
+	// saw: the oldest so many, of those that had failed by then. An Until of 0
+	// takes only the messages that have no time of failure.
+	Limit *int   `json:"limit"`
+	Until *int64 `json:"until_ms"`
 }
 
 func (s deadSelection) filter() (deadletter.Filter, error) {
@@ -190,7 +201,7 @@ func (s deadSelection) filter() (deadletter.Filter, error) {
 		}
 	}
 	filter.Match = func(m *deadletter.Message) bool {
-		if s.Until != 0 && m.FailedAt.UnixMilli() > s.Until {
+		if s.Until != nil && m.FailedAt.UnixMilli() > *s.Until {
 			return false
 		} else if s.Group == "" {
 			return true

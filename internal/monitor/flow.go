@@ -30,8 +30,10 @@ type flowView struct {
 	Concerns  []tally  `json:"-"`
 	Exchanges []string `json:"-"`
 	Diagram   *diagram `json:"-"`
-	// Drawn is how many queues the diagram has, if it is only a part.
+	// Drawn is how many queues the diagram has, if it is only a part. Urgent is
+	// set if they were chosen because they need attention.
 	Drawn   int  `json:"-"`
+	Urgent  bool `json:"-"`
 	Crowded bool `json:"-"`
 }
 
@@ -69,30 +71,29 @@ func (m *Monitor) flowView(r *request) (*flowView, error) {
 	}
 	drawn := model.graph.Focus(func(graph.Node) bool { return true }) // a copy
 	if v.Crowded = len(model.topo.Queues) > drawnQueues; v.Crowded && r.text("all") == "" {
-		names := v.worthDrawing(model)
-		v.Drawn, drawn = len(names), model.around(names, v.Path)
+		names, urgent := v.worthDrawing(model)
+		v.Drawn, v.Urgent, drawn = len(names), urgent, model.around(names, v.Path)
 	}
 	v.Diagram = newDiagram(drawn, r.reading, v.Path)
 	return v, nil
 }
 
 // worthDrawing chooses the queues to draw of a large graph.
-func (v *flowView) worthDrawing(m *model) []string {
+func (v *flowView) worthDrawing(m *model) (names []string, urgent bool) {
 	if v.Path != nil && len(v.Path.Queues) > 0 {
-		return v.Path.Queues
+		return v.Path.Queues, false
 	}
-	var names []string
 	for _, q := range ranked(v.Queues, "attention") {
-		if q.urgency() > 0 {
+		if _, drawable := m.topo.Queue(q.Name); drawable && q.urgency() > 0 {
 			names = append(names, q.Name)
 		}
 	}
-	if names == nil {
+	if urgent = names != nil; !urgent {
 		for _, q := range m.topo.Queues {
 			names = append(names, q.Name)
 		}
 	}
-	return names[:min(len(names), drawnQueues)]
+	return names[:min(len(names), drawnQueues)], urgent
 }
 
 // ShownDrift is the start of Drift, with the file's own objects before generated ones.

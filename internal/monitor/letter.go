@@ -12,7 +12,8 @@ import (
 	"github.com/amqproute/amqproute/internal/printable"
 )
 
-const longestBody = 16 << 10
+// How many bytes of a body are kept, and how many are shown if it is not text.
+const longestBody, longestDump = 16 << 10, 1 << 10
 
 // A letter is a dead letter whose body may have been cut.
 type letter struct {
@@ -63,10 +64,13 @@ func (l *letter) Preview() string {
 // Text is the body for reading: indented if it is JSON, as a hex dump if it is not text.
 func (l *letter) Text() string {
 	if l.Binary() {
-		return hex.Dump(l.Body[:min(len(l.Body), 1<<10)])
+		return hex.Dump(l.Body[:min(len(l.Body), longestDump)])
 	}
 	return indentJSON(l.Body)
 }
+
+// Abridged reports whether Text is only the beginning.
+func (l *letter) Abridged() bool { return l.Cut() || l.Binary() && l.Size > longestDump }
 
 // TaskID is the id of the task that the message carries, if it is one.
 func (l *letter) TaskID() string {

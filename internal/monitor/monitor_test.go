@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 	"time"
@@ -78,6 +79,7 @@ queues:
   strays: {bindings: [{exchange: rest}]}
   pdf: {bindings: [{exchange: reports, keys: [pdf]}]}
   own: {}
+  sensors: {bindings: [{exchange: amq.topic, keys: ["sensor.#"]}]}
 routes:
   - {task: "sms.#", exchange: tasks}
   - {task: "report.*", exchange: reports}
@@ -91,6 +93,7 @@ routes:
 		{"sms.a.b", "", "[tasks rest] [strays] 3 "},
 		{"mine", "", "[] [own] 1 "},
 		{"pdf", "", "[reports] [pdf] 1 "},
+		{"sensor.door", "", "[amq.topic] [sensors] 1 "},
 		{"pdf", "tasks", "[tasks rest] [strays] 2 "},
 		{"report.csv", "", `[reports] [] 1 The route "report.*" takes it, but no binding`},
 		{"nothing", "", `[] [] 0 No route takes the task "nothing"`},
@@ -99,6 +102,35 @@ routes:
 		p := findPath(topo, c.text, c.exchange)
 		if got := fmt.Sprintf("%v %v %d %s", p.Exchanges, p.Queues, len(p.steps), p.Problem); !strings.HasPrefix(got, c.want) {
 			t.Errorf("%q to %q: got %s, want %s", c.text, c.exchange, got, c.want)
+		}
+	}
+}
+
+func TestARowThatIsNoQueueOfTheGraphIsNotDrawn(t *testing.T) {
+	topo, err := topology.Parse("test.yaml", []byte("queues: {sms: {}}"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	delayed := &queue{Conditions: []condition{holdsDead}}
+	delayed.Name = "amqproute.delay"
+	v := &flowView{Queues: []*queue{delayed}}
+	if got := fmt.Sprint(v.worthDrawing(newModel(topo))); got != "[sms] false" {
+		t.Errorf("got %s", got)
+	}
+}
+
+func TestALongStreamKeepsItsLength(t *testing.T) {
+	var q queue
+	q.Ready = math.MaxInt
+	if q.record(nil, time.Now(), false); q.Chart("ready").Peak != math.MaxInt {
+		t.Errorf("got %+v", q.Samples)
+	}
+}
+
+func TestAHexDumpSaysWhenItIsOnlyTheStart(t *testing.T) {
+	for body, want := range map[string]bool{"\xff": false, strings.Repeat("\xff", 2000): true, strings.Repeat("x", 2000): false} {
+		if got := newLetter(&deadletter.Message{Body: []byte(body)}).Abridged(); got != want {
+			t.Errorf("%d times %q: got %v", len(body), body[:1], got)
 		}
 	}
 }

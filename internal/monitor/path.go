@@ -2,6 +2,7 @@ package monitor
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/amqproute/amqproute/routing"
@@ -54,11 +55,8 @@ func findPath(topo *topology.Topology, text, exchange string) *path {
 		}
 	default:
 		p.Problem = fmt.Sprintf("No route takes the task %q, and no binding has it for a key.", text)
-		for _, e := range topo.Objects().Exchanges {
-			if e.Type != routing.Direct && e.Type != routing.Topic {
-				continue
-			}
-			if trace := router.Trace(e.Name, text, nil); len(trace.Hops[0].Matched) > 0 {
+		for _, name := range keyedExchanges(topo) {
+			if trace := router.Trace(name, text, nil); len(trace.Hops[0].Matched) > 0 {
 				p.add(topo, trace)
 			}
 		}
@@ -68,6 +66,17 @@ func findPath(topo *topology.Topology, text, exchange string) *path {
 		p.Problem = ""
 	}
 	return p
+}
+
+// keyedExchanges names the exchanges that have bindings and route by key, built-in ones included.
+func keyedExchanges(topo *topology.Topology) []string {
+	names := map[string]bool{}
+	for _, b := range topo.Objects().Bindings {
+		if e, known := topo.Router().Exchange(b.Source); known && (e.Kind == routing.Direct || e.Kind == routing.Topic) {
+			names[e.Name] = true
+		}
+	}
+	return slices.Sorted(maps.Keys(names))
 }
 
 func (p *path) add(topo *topology.Topology, trace routing.Trace) {

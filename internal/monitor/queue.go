@@ -48,7 +48,7 @@ func (c condition) Tone() string {
 // A sample is one reading of a queue, kept small because there are many.
 type sample struct {
 	At       int64   `json:"at_ms"`
-	Ready    int32   `json:"ready"`
+	Ready    int     `json:"ready"` // a stream can outgrow 32 bits
 	Unacked  int32   `json:"unacked"`
 	Retrying int32   `json:"retrying"`
 	Dead     int32   `json:"dead"`
@@ -73,7 +73,7 @@ type queue struct {
 func (q *queue) record(earlier []sample, at time.Time, afterGap bool) {
 	s := sample{
 		At: at.UnixMilli(), AfterGap: afterGap,
-		Ready: int32(q.Ready), Unacked: int32(q.Unacked), Retrying: int32(q.Retrying), Dead: int32(q.Dead),
+		Ready: q.Ready, Unacked: int32(q.Unacked), Retrying: int32(q.Retrying), Dead: int32(q.Dead),
 	}
 	if q.Traffic != nil {
 		s.In, s.Out = float32(q.Traffic.In), float32(q.Traffic.Out)

@@ -19,8 +19,10 @@ import (
 
 const (
 	workersPerPage = 50
-	// replyWait is how long a worker that is asked by name has to answer.
-	replyWait = 3 * time.Second
+	// replyWait is how long a worker that is asked by name has to answer. One that
+	// is online has orderWait for an order: a person who is told of no reply repeats
+	// the order, and the worker then carries it out twice.
+	replyWait, orderWait = 3 * time.Second, 20 * time.Second
 	// shownRunning is how many of a worker's running tasks are listed.
 	shownRunning = 50
 )
@@ -53,13 +55,22 @@ type workerView struct {
 	Problem string `json:"problem,omitempty"`
 }
 
+func (m *Monitor) worker(name string) (_ history.Worker, heard bool) {
+	for _, w := range m.history.Workers(time.Now()) {
+		if w.Name == name {
+			return w, true
+		}
+	}
+	return history.Worker{}, false
+}
+
 func (m *Monitor) workerView(r *request) (*workerView, error) {
-	name, workers := r.query.Get("name"), m.history.Workers(time.Now())
-	at := slices.IndexFunc(workers, func(w history.Worker) bool { return w.Name == name })
-	if at < 0 {
+	name := r.query.Get("name")
+	w, heard := m.worker(name)
+	if !heard {
 		return nil, failure(http.StatusNotFound, "no worker named %q has been heard in the last hour", name)
 	}
-	v := &workerView{Worker: workers[at]}
+	v := &workerView{Worker: w}
 	if v.Presence != history.Online {
 		return v, nil
 	}
@@ -173,14 +184,17 @@ func (m *Monitor) give(r *request, o order) (orderOutcome, error) {
 	var to control.Target
 	if !o.All {
 		to = control.Target{Workers: []string{o.Worker}, Wait: replyWait}
+		if w, _ := m.worker(o.Worker); w.Presence == history.Online {
+			to.Wait = orderWait
+		}
 	}
 	if o.Command == "shutdown" { // to which Python workers do not reply
 		outcome.Message = "Asked " + cmp.Or(o.Worker, "every worker") + " to finish its tasks and stop."
-		return outcome, m.control.Send(r.Context(), command, to)
+		return outcome, orderFailure(m.control.Send(r.Context(), command, to))
 	}
 	replies, err := m.control.Call(r.Context(), command, to)
-	if errors.Is(err, control.ErrNoReply) {
-		return outcome, failure(http.StatusGatewayTimeout, "%v; a busy worker may still carry it out", err)
+	if err != nil {
+		return outcome, orderFailure(err)
 	}
 	var refusals []error
 	for _, reply := range replies {
@@ -192,7 +206,17 @@ func (m *Monitor) give(r *request, o order) (orderOutcome, error) {
 	} else if len(replies) > 1 {
 		outcome.Message = plural(len(replies), "worker") + " carried it out."
 	}
-	return outcome, err
+	return outcome, nil
+}
+
+func orderFailure(err error) error {
+	switch {
+	case errors.Is(err, control.ErrNoWorkers):
+		return failure(http.StatusNotFound, "%v", err)
+	case errors.Is(err, control.ErrNoReply):
+		return failure(http.StatusGatewayTimeout, "%v; a busy worker may still carry it out", err)
+	}
+	return err
 }
 
 // greet asks each worker that appears to send task events. It asks until the
