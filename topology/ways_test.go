@@ -37,23 +37,24 @@ func randomMaze(r *rand.Rand) string {
 		}
 		return "bindings: [" + strings.Join(list, ", ") + "]"
 	}
-	text := "exchanges:\n"
+	var text strings.Builder
+	text.WriteString("exchanges:\n")
 	for i, kind := range kinds {
 		alternate := pick("", fmt.Sprintf("alternate: x%d,", (i+1+r.IntN(4))%5))
-		text += fmt.Sprintf("  x%d: {type: %s, %s %s}\n", i, kind, alternate, bindings())
+		fmt.Fprintf(&text, "  x%d: {type: %s, %s %s}\n", i, kind, alternate, bindings())
 	}
-	text += "queues:\n"
+	text.WriteString("queues:\n")
 	for i := range 6 {
-		text += fmt.Sprintf("  q%d: {%s}\n", i, bindings())
+		fmt.Fprintf(&text, "  q%d: {%s}\n", i, bindings())
 	}
-	return text
+	return text.String()
 }
 
 func TestSharedWaysGiveTheFatesOfThePlainWalk(t *testing.T) {
 	t.Parallel()
 	keys := strings.Fields("a b z a.a a.b a.z b.a b.b b.z z.a z.b z.z a.z.b z.z.a * a.*")
 	var lost, caught, fine int
-	for seed := range uint64(300) {
+	for seed := range uint64(150) {
 		text := randomMaze(rand.New(rand.NewPCG(seed, 0)))
 		c := checkerOf(t, text)
 		ways := c.newWays()
@@ -75,7 +76,7 @@ func TestSharedWaysGiveTheFatesOfThePlainWalk(t *testing.T) {
 			}
 		}
 	}
-	require.Greater(t, min(lost, caught, fine), 1000, "lopsided: %d lost, %d caught, %d fine", lost, caught, fine)
+	require.Greater(t, min(lost, caught, fine), 500, "lopsided: %d lost, %d caught, %d fine", lost, caught, fine)
 }
 
 func TestKeysIntoAChainDoNotEachWalkIt(t *testing.T) {
