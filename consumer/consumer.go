@@ -46,8 +46,9 @@ type Config struct {
 	// ended. The default is 25 seconds.
 	ShutdownTimeout time.Duration
 	// Limit, if set, makes Run return after this many attempts on each queue.
-	// No more messages than that are fetched, except from a stream or as a single
-	// active consumer, whose prefetch cannot shrink.
+	// No more messages than that are fetched, except where the prefetch cannot
+	// shrink: from a stream, as a single active consumer, and at concurrency 1 from
+	// an external queue that has run empty. The surplus goes back.
 	Limit int
 	// Idle, if set, makes Run return when there was nothing to do for this long.
 	Idle time.Duration
@@ -155,9 +156,10 @@ func (c *Consumer) add(queue string, handler Handler, opts []Option) (*lane, err
 // recovers from any fault by itself.
 //
 // When ctx ends, Run stops taking messages, hands back those that no handler
-// has started on, and waits for the handlers. After ShutdownTimeout it cancels
-// their contexts and hands their messages back too, at no cost in attempts. It
-// returns nil unless a handler ignores even that. Run can be called once.
+// has started on (last, if order matters), and waits for the handlers. After
+// ShutdownTimeout it cancels their contexts and hands their messages back too, at
+// no cost in attempts. It returns nil unless a handler ignores even that. Run can
+// be called once.
 func (c *Consumer) Run(ctx context.Context) error {
 	if err := c.claim(); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package consumer
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -19,8 +20,8 @@ const (
 	busyAnswers = 16
 	// alonePatience bounds that wait, in case another consumer has just come.
 	alonePatience = 5 * time.Second
-	// linger stands in for it among other consumers, where no order is kept and
-	// a forgotten ack is one more duplicate.
+	// linger stands in for it where there may be other consumers. A forgotten
+	// ack is one more duplicate.
 	linger = 100 * time.Millisecond
 	// orderPatience is how long any other step that only keeps the order may take.
 	orderPatience = 2 * time.Second
@@ -77,7 +78,12 @@ func (s *session) shared() bool {
 		}
 	}
 	queue, err := s.inspect()
-	return err != nil || queue.Consumers > len(own)
+	if err == nil && queue.Consumers <= len(own) {
+		s.sharedSince = time.Time{}
+		return false
+	}
+	s.sharedSince = cmp.Or(s.sharedSince, time.Now())
+	return true
 }
 
 // awaitAnswers reports whether the queue came to count no subscriptions but
@@ -103,7 +109,7 @@ func (s *session) restore() {
 	_ = move.Return(l.engine.waiting, s.channel, l.name, rest)
 }
 
-// drain ends the subscription, answers the running handlers' messages as they
+// drain stops taking messages, answers those of the running handlers as they
 // finish, and hands back the rest: at once, or at the end if order matters.
 func (s *session) drain(closed <-chan *amqp.Error) {
 	l := s.lane
@@ -123,13 +129,14 @@ func (s *session) abdicate(closed <-chan *amqp.Error) {
 	if !s.awaitHandlers(closed) || s.quiesce() != nil {
 		return
 	}
+	// A predecessor with a deeper prefetch may have returned more than this window holds.
+	shallow := s.last > uint64(s.prefetch) || s.prefetch < s.target(load{})
 	switch latest := s.open[s.last]; {
 	case s.unacked < s.prefetch: // otherwise the refill shows that the queue has all the answers
 		if s.answers > busyAnswers {
 			broker.Sleep(s.lane.engine.waiting, linger)
 		}
-	case s.last > uint64(s.prefetch) && latest != nil && latest.Redelivered && s.lane.plan.Load().orderedByUs():
-		// A consumer with a deeper prefetch has returned more, which would now come first.
+	case shallow && latest != nil && latest.Redelivered && s.lane.plan.Load().orderedByUs():
 		if s.renew() == nil {
 			s.leave()
 		}

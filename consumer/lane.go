@@ -50,7 +50,6 @@ type lane struct {
 	once    sync.Once
 	accused bool // it has seen its first suspect, or is past its first session
 	probed  bool // see recognizeStream
-	quorum  bool // see recognizeQuorum
 	// caughtUp is set once a message that is handed back can no longer lose its
 	// place to those that an earlier consumer returned, or the order is lost anyway.
 	caughtUp bool

@@ -39,7 +39,8 @@ func From(p Position) Option { return func(o *options) { o.from = p } }
 
 // BeforePark runs f before a message is parked, also one that expired or kept
 // crashing processes and so meets no handler. If f fails, the consumer holds
-// the message and calls f again after a pause.
+// the message and calls f again after a pause. If the dead queue refuses the message
+// for 30 seconds, it gets another attempt, and f may run again after that.
 func BeforePark(f func(ctx context.Context, m *Message, o Outcome) error) Option {
 	return func(o *options) { o.beforePark = f }
 }

@@ -59,6 +59,7 @@ type session struct {
 	wanted       int       // the prefetch that it should have
 	joinedOthers bool      // the queue had other consumers at the start
 	alone        bool      // it had none at the latest look
+	sharedSince  time.Time // since when every look has shown others
 	shedAt       time.Time // when it last looked for a surplus to give back
 	flooded      bool      // see overflows
 	unchecked    int       // bytes received since it last looked for a flood
@@ -213,7 +214,7 @@ func (s *session) advance(due bool) (pending bool, err error) {
 		err = s.renew()
 	}
 	s.flush()
-	return len(s.open) == 0 && time.Now().Before(s.straysBack), err
+	return false, err
 }
 
 func (s *session) flush() {

@@ -10,9 +10,12 @@ import "time"
 // strayPatience is how long strays get to be back in the queue, where nothing shows that they are.
 const strayPatience = 500 * time.Millisecond
 
-// mayStray reports whether a cancel could leave strays that matter. A full window has none.
+// mayStray reports whether a cancel could leave strays that matter. A full
+// window has none, and among other consumers no order is kept. For a moment,
+// though, an ended subscription of its own looks like another consumer.
 func (s *session) mayStray() bool {
-	return s.deliveries != nil && s.unacked < s.prefetch && s.lane.plan.Load().orderedByUs()
+	return s.deliveries != nil && s.unacked < s.prefetch && s.lane.plan.Load().orderedByUs() &&
+		(!s.shared() || time.Since(s.sharedSince) < strayPatience)
 }
 
 // straying reports whether strays may still be on their way back. The queue counts
@@ -26,22 +29,19 @@ func (s *session) straying() bool {
 	return true
 }
 
-// typeUnknown reports whether the queue may have strays, but may as well be a
-// classic one that deletes itself when it is left without a subscription.
-func (s *session) typeUnknown() bool {
-	p := s.lane.plan.Load()
-	return p.queue.External && p.orderedByUs() && !s.lane.quorum
+// putOff reports whether a renewal that could leave strays is to wait for a
+// full window. More prefetch is of no use before that. And an external queue may
+// be a classic one, which deletes itself when it is left without a subscription.
+func (s *session) putOff(prefetch int) bool {
+	if prefetch <= s.prefetch && (prefetch == 0 || !s.lane.plan.Load().queue.External) {
+		return false
+	}
+	s.putOffAt = time.Now()
+	return true
 }
 
-// recognizeQuorum goes before a renewal, and its result after. Only a quorum
-// queue then counts the old subscription too, for its unanswered deliveries.
-func (s *session) recognizeQuorum() (conclude func()) {
-	if !s.typeUnknown() || s.deliveries == nil || s.unacked < s.prefetch {
-		return func() {}
-	}
-	before, failed := s.inspect()
-	return func() {
-		after, err := s.inspect()
-		s.lane.quorum = failed == nil && err == nil && after.Consumers == before.Consumers+1
-	}
+// stillPutOff reports whether it is too early to try that renewal again: no
+// message has come, and none has waited long for another consumer.
+func (s *session) stillPutOff() bool {
+	return s.latest.Before(s.putOffAt) && (len(s.open) == 0 || time.Since(s.putOffAt) < strayPatience)
 }

@@ -22,18 +22,19 @@ type subscription struct {
 	latest     time.Time // of its last delivery
 	asked      time.Time // when the queue was last asked about a backlog
 	askAfter   time.Duration
-	straysBack time.Time // set by its cancel: see strays.go
+	putOffAt   time.Time // see putOff
+	straysBack time.Time // set by its cancel: see straying
 }
 
 // outdated reports whether the subscription is to be renewed. Its prefetch
 // grows only under a backlog.
 func (s *session) outdated() bool {
-	if !s.lane.plan.Load().resizable() {
-		return false
-	}
 	allowance := s.allowance()
 	if s.deliveries == nil {
 		return allowance > 0 && !s.straying()
+	}
+	if !s.lane.plan.Load().resizable() || allowance > 0 && s.stillPutOff() {
+		return false
 	}
 	s.mu.Lock()
 	credit := s.prefetch - s.unacked + len(s.finished) // after the next answers
@@ -86,8 +87,6 @@ func (s *session) adapt() {
 
 func (s *session) target(load load) int {
 	switch p := s.lane.plan.Load(); {
-	case s.number == 0 && s.lane.engine.config.Limit > 0 && p.resizable() && s.typeUnknown():
-		return 1 // which fills at once, for recognizeQuorum
 	case p.prefetch > 0:
 		return p.prefetch
 	case !p.resizable():
@@ -103,34 +102,29 @@ func (s *session) renew() error {
 	if err := s.quiesce(); err != nil {
 		return err
 	}
-	old, prefetch := s.subscription, min(s.wanted, s.allowance())
 	strays := s.mayStray()
-	if strays && prefetch > old.prefetch {
-		return nil // the backlog is gone, and with it the need to grow
+	old, prefetch := s.subscription, min(s.wanted, s.allowance())
+	if strays && s.putOff(prefetch) {
+		return nil
 	}
-	learn := s.recognizeQuorum()
 	s.deliveries = nil
-	if prefetch > 0 && (!strays || s.typeUnknown()) {
+	if prefetch > 0 && !strays {
 		if err := s.subscribe(prefetch); err != nil {
 			return err
 		}
 	}
 	began := time.Now()
-	if err := s.cancel(old); err != nil || old.deliveries == nil {
+	if err := s.cancel(old); err != nil || old.deliveries == nil || s.deliveries != nil {
 		return err
-	}
-	if s.deliveries != nil {
-		learn()
-		return nil
 	}
 	if strays {
 		s.straysBack = time.Now().Add(strayPatience + time.Since(began))
 	}
 	if prefetch == 0 {
 		s.lane.prefetch.Store(0)
-		// The queue has dealt with the earlier answers before the cancel, so its count is good.
-		s.alone = !s.shared()
 	}
+	// The queue has dealt with the earlier answers before the cancel, so its count is good.
+	s.alone = !s.shared()
 	return nil
 }
 

@@ -80,12 +80,14 @@ func TestOrderHoldsUpToALimitAsMessagesArrive(t *testing.T) {
 		const limit = 60
 		var seen diary
 		s.trickle()
+		ctx, cancel := context.WithTimeout(s.Context(), 2*time.Minute)
+		defer cancel()
 		files := []*topology.Topology{nil, s.vhost.Topology, nil, s.vhost.Topology}
 		for _, file := range files {
 			c, err := consumer.New(consumer.Config{URL: s.url, Topology: file, Logger: s.log, Limit: limit})
 			must(s, err)
 			c.Handle("work", seen.handler(nil), consumer.Prefetch(500))
-			must(s, c.Run(s.Context()))
+			must(s, c.Run(ctx))
 		}
 		seen.inOrder(s, limit*len(files))
 	})
@@ -98,19 +100,17 @@ func TestAnExternalAutoDeleteQueueSurvivesASmallerPrefetch(t *testing.T) {
 		return parse(t, fmt.Sprintf("queues: {work: {external: true, prefetch: %d}}", prefetch))
 	}
 	var seen diary
-	c, err := consumer.New(consumer.Config{URL: s.url, Topology: file(1), Logger: s.log})
+	c, err := consumer.New(consumer.Config{URL: s.url, Topology: file(50), Logger: s.log})
 	must(t, err)
 	c.Handle("work", seen.handler(nil))
 	s.run(c)
-	stop := s.trickle()
-	for _, prefetch := range []int{500, 400} {
-		must(t, c.SetTopology(file(prefetch)))
-		s.until("the prefetch has changed", func() bool { return c.Stats()[0].Prefetch == prefetch || c.Health() != nil })
-		must(t, c.Health())
-	}
-	total := stop()
-	seen.await(s, total)
-	seen.inOrder(t, total)
+	must(t, c.SetTopology(file(40)))
+	time.Sleep(200 * time.Millisecond) // for it to act while the queue is empty, if it would
+	s.until("the prefetch has changed", func() bool {
+		s.fill(100)
+		return c.Stats()[0].Prefetch == 40
+	})
+	must(t, c.Health())
 }
 
 func TestOrderHoldsThroughAStopAsMessagesArrive(t *testing.T) {
