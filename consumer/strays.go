@@ -11,11 +11,9 @@ import "time"
 const strayPatience = 500 * time.Millisecond
 
 // mayStray reports whether a cancel could leave strays that matter. A full
-// window has none, and among other consumers no order is kept. For a moment,
-// though, an ended subscription of its own looks like another consumer.
+// window has none, and among other consumers no order is kept.
 func (s *session) mayStray() bool {
-	return s.deliveries != nil && s.unacked < s.prefetch && s.lane.plan.Load().orderedByUs() &&
-		(!s.shared() || time.Since(s.sharedSince) < strayPatience)
+	return s.deliveries != nil && s.unacked < s.prefetch && s.lane.plan.Load().orderedByUs() && !s.surelyShared()
 }
 
 // straying reports whether strays may still be on their way back. The queue counts
