@@ -111,7 +111,8 @@ func TestEachByteIsJudgedInEachPlace(t *testing.T) {
 		for place := range 19 {
 			text := []byte("0b8f5d0e 6f0c!4f6e~")
 			text[place] = byte(c)
-			require.Equal(t, c >= ' ' && c < 128 && c != '"' && c != '\\', plain(string(text)), "%q", text)
+			verbatim := string(object(nil).quote(string(text))) == `"`+string(text)+`"`
+			require.Equal(t, c >= ' ' && c < 128 && c != '"' && c != '\\', verbatim, "%q", text)
 		}
 	}
 }

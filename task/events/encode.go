@@ -1,10 +1,8 @@
 package events
 
 import (
-	"encoding/binary"
 	"strconv"
 	"time"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -94,27 +92,8 @@ func (o object) seconds(name string, d time.Duration) object {
 }
 
 func (o object) quote(s string) object {
-	if plain(s) {
-		return append(append(append(o, '"'), s...), '"')
-	}
 	o, _ = jsontext.AppendQuote(o, s) // after an error, U+FFFD stands for the bytes that are not UTF-8
 	return o
-}
-
-// plain reports whether s is ASCII with nothing to escape, as ids and names are. It looks at eight bytes at a time.
-func plain(s string) bool {
-	const each = 0x0101010101010101
-	var odd uint64 // a byte's top bit is set if it is not plain
-	for ; len(s) >= 8; s = s[8:] {
-		w := binary.LittleEndian.Uint64([]byte(s[:8]))
-		odd |= w | (w - each*' ') | ((w ^ each*'"') - each) | ((w ^ each*'\\') - each)
-	}
-	for _, c := range []byte(s) {
-		if c < ' ' || c >= utf8.RuneSelf || c == '"' || c == '\\' {
-			return false
-		}
-	}
-	return odd&(each*utf8.RuneSelf) == 0
 }
 
 func cut(s string, limit int) string {
