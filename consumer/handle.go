@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"log/slog"
 	"time"
 
 	"github.com/amqproute/amqproute/internal/broker"
@@ -49,6 +50,15 @@ func (l *lane) open(d *delivery) {
 	if due, expires := headerTime(d, wire.HeaderDue), headerTime(d, wire.HeaderExpires); (!due.IsZero() || !expires.IsZero()) && !l.deadLettered(d) {
 		d.due, d.expires = due, expires
 	}
+}
+
+// logAbout returns a logger whose lines name an opened delivery.
+func (l *lane) logAbout(d *delivery) *slog.Logger {
+	who := wire.Identify(&d.Delivery)
+	if who.Task == "" {
+		return l.log.With("key", d.history.Key, "id", who.ID)
+	}
+	return l.log.With("key", d.history.Key, "task", who.Task, "id", who.ID)
 }
 
 // fingerprint stands for one attempt on one message, in any process. Only

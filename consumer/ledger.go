@@ -115,7 +115,7 @@ func (g *ledger) enterSuspect(d *delivery) (p pass, err error) {
 			g.end(p.mark)
 			return p, err
 		}
-		l.log.Warn("running a message alone: a process died while handling it", "key", d.RoutingKey, "id", d.MessageId)
+		l.logAbout(d).Warn("running a message alone: a process died while handling it")
 		marks = g.mark(p.mark)
 	}
 	floor.busy.Add(1)

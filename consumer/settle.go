@@ -41,12 +41,12 @@ func (l *lane) settle(d *delivery, m *Message, o Outcome) {
 		d.due = time.Now().Add(requeuePause)
 		l.hold(d)
 	case Retried:
-		l.log.Warn("handler failed; retrying", "key", d.history.Key, "id", d.MessageId, "attempt", d.history.Attempts, "in", o.Delay, "error", o.Err)
+		l.logAbout(d).Warn("handler failed; retrying", "attempt", d.history.Attempts, "in", o.Delay, "error", o.Err)
 		l.postpone(d, o.Delay)
 	case Snoozed:
 		l.postpone(d, o.Delay)
 	case Parked:
-		l.log.Error("giving up on a message", "key", d.history.Key, "id", d.MessageId, "attempts", d.history.Attempts, "reason", o.Reason, "error", o.Err)
+		l.logAbout(d).Error("giving up on a message", "attempts", d.history.Attempts, "reason", o.Reason, "error", o.Err)
 		d.parking, d.announced, d.setback = &o, false, 0
 		l.park(d, m)
 	}
@@ -75,7 +75,7 @@ func (l *lane) carry(d *delivery, m *Message) {
 		err = wire.ErrTooLarge
 	}
 	if err != nil {
-		l.log.Error("SetHeader was ignored", "id", d.MessageId, "error", err)
+		l.logAbout(d).Error("SetHeader was ignored", "error", err)
 		return
 	}
 	d.Headers = changed.Headers
@@ -101,7 +101,7 @@ func (l *lane) replace(d *delivery, e outbox.Envelope, then func()) {
 		case err == nil:
 			d.session.finish(d, ack)
 		case errors.Is(err, wire.ErrTooLarge) && d.parking != nil && d.plan.deadLetters():
-			l.log.Error("cannot copy a message; the broker parks it, without its error", "key", d.history.Key, "id", d.MessageId, "error", err)
+			l.logAbout(d).Error("cannot copy a message; the broker parks it, without its error", "error", err)
 			d.session.finish(d, reject)
 		default:
 			l.setBack(d, err)
@@ -123,7 +123,7 @@ func (l *lane) setBack(d *delivery, err error) {
 		wait = min(time.Until(d.due), d.plan.maxHold)
 	}
 	if l.keep(d, wait) {
-		l.log.Error("cannot move a message; holding it", "key", d.history.Key, "id", d.MessageId, "error", err)
+		l.logAbout(d).Error("cannot move a message; holding it", "error", err)
 	}
 }
 

@@ -68,7 +68,7 @@ func (l *lane) strike(d *delivery) {
 		l.refuse(d, wire.ReasonCrashed, errCrashes)
 		return
 	}
-	l.log.Warn("sending a message to the back of the queue: a process may have died while handling it", "key", d.history.Key, "id", d.MessageId)
+	l.logAbout(d).Warn("sending a message to the back of the queue: a process may have died while handling it")
 	if d.Headers == nil {
 		d.Headers = amqp.Table{}
 	}
