@@ -6,6 +6,7 @@
 package topology
 
 import (
+	"sync"
 	"time"
 
 	"github.com/amqproute/amqproute/routing"
@@ -33,6 +34,9 @@ type Topology struct {
 	objects   *Objects
 	written   map[int]*Binding // the file's bindings, by their place in objects.Bindings
 	router    *routing.Table
+
+	resolverOnce sync.Once
+	resolver     *Resolver
 }
 
 // Queue returns a queue of the file. Generated queues are in [Topology.Objects].

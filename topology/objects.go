@@ -2,7 +2,6 @@ package topology
 
 import (
 	"github.com/amqproute/amqproute/routing"
-	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // Objects is the content of a vhost in the broker's own terms. A file expands
@@ -15,6 +14,9 @@ type Objects struct {
 	Policies  []PolicyObject
 	// OperatorPolicies come only from a broker. A file has none.
 	OperatorPolicies []PolicyObject
+	// DefaultQueueType is the type that the vhost gives a queue declared without
+	// one. It is empty for a file, and where it is not known.
+	DefaultQueueType QueueType
 }
 
 // Role says why an object exists.
@@ -102,16 +104,13 @@ func (o *Objects) compile(routes []routing.Route) *routing.Table {
 		Bindings:  make([]routing.Binding, len(o.Bindings)),
 		Routes:    routes,
 	}
+	resolver := o.Resolver()
+	for i, e := range builtinExchanges {
+		config.Exchanges[i].Alternate = resolver.Exchange(ExchangeObject{Name: e.Name}).Alternate.Value
+	}
 	for _, e := range o.Exchanges {
 		if _, builtin := builtinKind(e.Name); !builtin {
-			alternate, _ := e.Arguments[arg.Alternate].(string)
-			config.Exchanges = append(config.Exchanges, routing.Exchange{Name: e.Name, Kind: e.Type, Alternate: alternate})
-		}
-	}
-	policies := NewPolicySet(o.Policies)
-	for i, e := range config.Exchanges {
-		if applied := policies.matching(e.Name, "exchanges"); e.Alternate == "" && len(applied) > 0 {
-			config.Exchanges[i].Alternate, _ = applied[0].Definition[arg.Alternate].(string)
+			config.Exchanges = append(config.Exchanges, routing.Exchange{Name: e.Name, Kind: e.Type, Alternate: resolver.Exchange(e).Alternate.Value})
 		}
 	}
 	for i, q := range o.Queues {

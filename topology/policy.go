@@ -7,13 +7,14 @@ import (
 	"regexp/syntax"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/dlclark/regexp2/v2"
 )
 
 // PolicySet tells which of a vhost's policies, or of its operator policies, the
-// broker applies to an object. It is not safe for concurrent use.
+// broker applies to an object. It is safe for concurrent use.
 type PolicySet struct {
 	// byText files each policy under text that its pattern requires of a name,
 	// so that a lookup does not try them all.
@@ -30,16 +31,29 @@ type requirement struct {
 
 type compiledPolicy struct {
 	*PolicyObject
-	match func(string) (bool, error)
-	err   error // why the pattern cannot be evaluated
+	match   func(string) (bool, error)
+	failure atomic.Pointer[error]
 }
+
+// err says why the pattern cannot be evaluated, if that has shown so far.
+func (p *compiledPolicy) err() error {
+	if err := p.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (p *compiledPolicy) fail(err error) { p.failure.Store(&err) }
 
 // NewPolicySet compiles policies. It keeps the slice.
 func NewPolicySet(policies []PolicyObject) *PolicySet {
 	s := &PolicySet{byText: map[requirement][]*compiledPolicy{}}
 	for i := range policies {
 		p := &compiledPolicy{PolicyObject: &policies[i]}
-		p.match, p.err = compilePattern(p.Pattern)
+		var err error
+		if p.match, err = compilePattern(p.Pattern); err != nil {
+			p.fail(err)
+		}
 		r := requiredText(p.Pattern)
 		s.all, s.byText[r] = append(s.all, p), append(s.byText[r], p)
 		if !slices.ContainsFunc(s.shapes, func(o requirement) bool {
@@ -87,8 +101,8 @@ func requiredText(pattern string) (longest requirement) {
 // not compile or took too long to match. It is nil if there is none.
 func (s *PolicySet) Err() error {
 	for _, p := range s.all {
-		if p.err != nil {
-			return fmt.Errorf("cannot tell what policy %q applies to: %w", p.Name, p.err)
+		if err := p.err(); err != nil {
+			return fmt.Errorf("cannot tell what policy %q applies to: %w", p.Name, err)
 		}
 	}
 	return nil
@@ -113,11 +127,12 @@ func (s *PolicySet) queueCandidates(q QueueObject) []*PolicyObject {
 func (s *PolicySet) matching(name string, targets ...string) []*PolicyObject {
 	var found []*PolicyObject
 	for _, p := range s.plausible(name) {
-		if p.err != nil || p.ApplyTo != "all" && !slices.Contains(targets, p.ApplyTo) {
+		if p.err() != nil || p.ApplyTo != "all" && !slices.Contains(targets, p.ApplyTo) {
 			continue
 		}
-		var matches bool
-		if matches, p.err = p.match(name); matches {
+		if matches, err := p.match(name); err != nil {
+			p.fail(err)
+		} else if matches {
 			found = append(found, p.PolicyObject)
 		}
 	}

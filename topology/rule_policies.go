@@ -53,8 +53,8 @@ func (c *checker) checkPolicies() {
 		once(SeverityError, conflict.Policy, "pattern", rulePolicyConflict, conflict.String(), conflict.Fix())
 	}
 	for _, p := range c.policies.all {
-		if p.err != nil {
-			c.fail(&byName[p.Name].Origin, "pattern", ruleRefused, "the pattern cannot be evaluated: "+p.err.Error(),
+		if err := p.err(); err != nil {
+			c.fail(&byName[p.Name].Origin, "pattern", ruleRefused, "the pattern cannot be evaluated: "+err.Error(),
 				`write a regular expression, not a glob: '^billing\.' matches the names that begin with "billing."`)
 		}
 	}

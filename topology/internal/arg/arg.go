@@ -1,6 +1,8 @@
 // Package arg has RabbitMQ's names for the arguments of queues, exchanges and bindings.
 package arg
 
+import "strings"
+
 // The arguments.
 const (
 	Alternate       = "alternate-exchange"
@@ -18,13 +20,20 @@ const (
 	DeadExchange    = "x-dead-letter-exchange"
 	DeadKey         = "x-dead-letter-routing-key"
 	DeadStrategy    = "x-dead-letter-strategy"
+	MaxAge          = "x-max-age"
+
+	DelayedRetryType = "x-delayed-retry-type"
 )
 
-// The values of [Overflow] and of [DeadStrategy].
+// The values of [Overflow], [DeadStrategy] and [DelayedRetryType].
 const (
 	DropHead          = "drop-head"
 	RejectPublish     = "reject-publish"
 	RejectPublishDead = "reject-publish-dlx"
 	AtLeastOnce       = "at-least-once"
 	AtMostOnce        = "at-most-once"
+	RetryDisabled     = "disabled"
 )
+
+// PolicyKey returns how a policy spells an argument.
+func PolicyKey(argument string) string { return strings.TrimPrefix(argument, "x-") }
