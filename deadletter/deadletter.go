@@ -150,32 +150,6 @@ func (c *Client) Replay(ctx context.Context, queue string, filter Filter) (int, 
 	return counts.Moved, err
 }
 
-// replayDelayed offers the messages to their queues again. Those whose queues
-// are still gone are back in the dead queue by the time they are confirmed.
-func (s *session) replayDelayed(ctx context.Context, box *outbox.Box, filter Filter) (int, error) {
-	before, err := s.depth(ctx)
-	if err != nil {
-		return 0, err
-	}
-	counts, err := s.drain(ctx, box, filter, func(d *amqp.Delivery) move.Step {
-		e := freshCopy(d, topology.DelayExit, wire.InspectDelayed(d))
-		for name, value := range d.Headers {
-			if _, ok := wire.Destination(name); ok {
-				e.Headers[name] = value
-			}
-		}
-		return move.Step{To: e}
-	})
-	if err != nil {
-		return counts.Moved, err
-	}
-	after, err := s.depth(ctx)
-	if back := min(after-(before-counts.Moved), counts.Moved); err == nil && back > 0 {
-		return counts.Moved - back, fmt.Errorf("%w: the queues of %d are still missing; apply a topology that has them", ErrUndeliverable, back)
-	}
-	return counts.Moved, err
-}
-
 func freshCopy(d *amqp.Delivery, exchange string, history wire.History) *outbox.Envelope {
 	e := &outbox.Envelope{Exchange: exchange, Key: history.Key, Publishing: wire.Copy(d)}
 	wire.Forget(e.Headers)

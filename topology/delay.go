@@ -5,9 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
-	"strconv"
 	"time"
 
+	"github.com/amqproute/amqproute/internal/delayheader"
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology/internal/arg"
 )
@@ -49,10 +49,10 @@ func (t *Topology) Delay(d time.Duration, queues []string) (exchange string, hea
 		if _, ok := t.queues[name]; !ok {
 			return "", nil, fmt.Errorf("cannot delay a message for %q: only the queues that the file lists take delayed messages", name)
 		}
-		headers[destinationHeader(name)] = true
+		headers[DestinationHeader(name)] = true
 	}
 	for rest := units; rest != 0; rest &= rest - 1 {
-		headers[waitHeader(bits.TrailingZeros64(rest))] = true
+		headers[delayheader.Level(bits.TrailingZeros64(rest))] = true
 	}
 	return levelName(bits.Len64(units) - 1), headers, nil
 }
@@ -69,10 +69,9 @@ func levelName(level int) string {
 	return delayPrefix + FormatDuration(delayUnit<<level)
 }
 
-func waitHeader(level int) string { return "amqproute-wait-" + strconv.Itoa(level) }
-
-func destinationHeader(queue string) string {
-	const prefix = "amqproute-to-"
+// DestinationHeader is the header that sends a message from [DelayExit] to a queue.
+func DestinationHeader(queue string) string {
+	const prefix = delayheader.ToPrefix
 	if len(prefix)+len(queue) > maxName {
 		return fmt.Sprintf("%s%x", prefix, sha256.Sum256([]byte(queue)))
 	}
@@ -85,7 +84,7 @@ func (o *Objects) addLadder(t *Topology) {
 		name, below := levelName(level), levelName(level-1)
 		o.addDelayExchange(name, below)
 		o.addWaitingQueue(name, delayUnit<<level, below, shared)
-		o.addDelayBinding(name, name, waitHeader(level), shared)
+		o.addDelayBinding(name, name, delayheader.Level(level), shared)
 	}
 	o.addDelayExchange(DelayExit, Inlet(DelayDeadQueue))
 	o.addDeadQueue(DelayDeadQueue, "")
@@ -95,7 +94,7 @@ func (o *Objects) addLadder(t *Topology) {
 			destination = q.Name + ".due"
 			o.addWaitingQueue(destination, time.Millisecond, Inlet(q.Name), purpose)
 		}
-		o.addDelayBinding(DelayExit, destination, destinationHeader(q.Name), purpose)
+		o.addDelayBinding(DelayExit, destination, DestinationHeader(q.Name), purpose)
 	}
 }
 

@@ -1,13 +1,13 @@
 package wire
 
 import (
-	"cmp"
 	"iter"
-	"slices"
 	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/delayheader"
 )
 
 // Our headers. They wait in queues across releases, so their names and types are fixed.
@@ -121,22 +121,6 @@ func Inspect(d *amqp.Delivery, queue string) History {
 	return h
 }
 
-// InspectDelayed explains a message that came out of the delay ladder with nowhere to go.
-func InspectDelayed(d *amqp.Delivery) History {
-	lastLevel, _ := d.Headers["x-last-death-queue"].(string)
-	history := Inspect(d, lastLevel)
-	var queues []string
-	for name := range d.Headers {
-		if queue, ok := Destination(name); ok {
-			queues = append(queues, queue)
-		}
-	}
-	slices.Sort(queues)
-	history.Reason = ReasonUndeliverable
-	history.Error = "its queue was gone when its delay ended: " + cmp.Or(strings.Join(queues, ", "), "it names none")
-	return history
-}
-
 // Record writes the history into the headers of a Copy.
 func (h History) Record(headers amqp.Table) {
 	headers[HeaderQueue] = h.Queue
@@ -185,8 +169,7 @@ func stale(name string) bool {
 	case "x-death", "x-delivery-count", "x-acquired-count", "x-stream-offset":
 		return true
 	}
-	return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-") ||
-		strings.HasPrefix(name, prefix+"wait-") || strings.HasPrefix(name, prefix+"to-")
+	return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-") || delayheader.Is(name)
 }
 
 // Copy turns a delivery into a persistent message that is safe to publish
@@ -210,10 +193,4 @@ func Copy(d *amqp.Delivery) amqp.Publishing {
 		CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, MessageId: d.MessageId,
 		Timestamp: d.Timestamp, Type: d.Type, AppId: d.AppId,
 	}
-}
-
-// Destination returns the queue that a header of a delayed message names. A
-// very long name comes back as its hash.
-func Destination(header string) (queue string, ok bool) {
-	return strings.CutPrefix(header, prefix+"to-")
 }
