@@ -4,13 +4,10 @@
 package broker
 
 import (
-	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -28,14 +25,14 @@ type Endpoint struct {
 	Password string
 	VHost    string
 	TLS      bool
+	TLSSettings
 
-	raw string
+	raw string // as the AMQP library reads it
 	uri amqp.URI
 }
 
 var (
-	urlSeparator = regexp.MustCompile(`(?i)[,\s]+(amqps?://)`)
-	tlsParams    = []string{"cacertfile", "certfile", "keyfile", "server_name_indication"}
+	urlSeparator = regexp.MustCompile(`(?i)[,;\s]+([a-z][a-z\d+]*://)`)
 	knownParams  = append([]string{"auth_mechanism", "channel_max", "connection_timeout", "heartbeat"}, tlsParams...)
 
 	// The parser's own errors quote the URL, so they are never passed on.
@@ -43,18 +40,31 @@ var (
 		"and percent-encode any of / ? # @ % or a space in the user, password or vhost")
 )
 
+// SplitURLs cuts a list of URLs at the commas, semicolons and spaces that a
+// scheme follows, since a password may hold those too. It returns at least one item.
+func SplitURLs(list string) []string {
+	list = strings.TrimSuffix(strings.TrimSpace(list), ";")
+	return strings.Split(urlSeparator.ReplaceAllString(list, "\x00$1"), "\x00")
+}
+
 // parseEndpoints reads one or several URLs. vhost is the one that the topology names, if any.
 func parseEndpoints(urls, vhost string) ([]Endpoint, error) {
-	urls = strings.TrimSpace(urls)
-	if urls == "" {
+	list := SplitURLs(urls)
+	switch {
+	case list[0] == "":
 		return nil, errors.New("no broker URL: give one such as amqp://user:password@localhost:5672/")
+	case strings.ContainsAny(list[0][:1], `[('"`):
+		return nil, errors.New("broker URL: leave out the quotes and brackets, and put commas between several URLs")
 	}
-	list := strings.Split(urlSeparator.ReplaceAllString(urls, "\x00$1"), "\x00")
 	endpoints := make([]Endpoint, len(list))
 	for i, raw := range list {
 		e, err := parseEndpoint(raw, vhost)
-		if err == nil && i > 0 && e.VHost != endpoints[0].VHost {
-			err = fmt.Errorf("it names vhost %q, but the first URL names %q", e.VHost, endpoints[0].VHost)
+		switch first := endpoints[0]; {
+		case err != nil || i == 0:
+		case e.VHost != first.VHost:
+			err = fmt.Errorf("it names vhost %q, but the first URL names %q", e.VHost, first.VHost)
+		case e.TLS != first.TLS:
+			err = errors.New("only some of the URLs use TLS, so a failover could send the password in the clear: start each with amqps://")
 		}
 		switch {
 		case err != nil && len(list) > 1:
@@ -69,19 +79,17 @@ func parseEndpoints(urls, vhost string) ([]Endpoint, error) {
 
 func parseEndpoint(raw, vhost string) (Endpoint, error) {
 	u, err := ParseURL(raw)
+	if err != nil || strings.Contains(raw, " ") {
+		return Endpoint{}, errMalformed
+	}
+	if strings.Contains(u.Host, ",") || strings.Contains(u.Host+u.EscapedPath()+u.RawQuery, ";") {
+		return Endpoint{}, errors.New("give several nodes as whole URLs, each with its amqp://, and write a semicolon in a vhost as %3B")
+	}
+	settings, err := normalize(u)
 	if err != nil {
 		return Endpoint{}, err
 	}
-	if u.Scheme != "amqp" && u.Scheme != "amqps" {
-		return Endpoint{}, errors.New("it must start with amqp:// or amqps://")
-	}
-	if strings.Contains(u.Host, ",") {
-		return Endpoint{}, errors.New("give several nodes as whole URLs with commas between them")
-	}
-	if err := checkParams(u); err != nil {
-		return Endpoint{}, err
-	}
-	uri, err := amqp.ParseURI(raw)
+	uri, err := amqp.ParseURI(u.String())
 	if err != nil || uri.Port < 1 || uri.Port > 65535 {
 		return Endpoint{}, errMalformed
 	}
@@ -96,7 +104,7 @@ func parseEndpoint(raw, vhost string) (Endpoint, error) {
 	}
 	return Endpoint{
 		Host: uri.Host, Port: uri.Port, User: uri.Username, Password: uri.Password,
-		VHost: uri.Vhost, TLS: u.Scheme == "amqps", raw: raw, uri: uri,
+		VHost: uri.Vhost, TLS: u.Scheme == "amqps", TLSSettings: settings, raw: u.String(), uri: uri,
 	}, nil
 }
 
@@ -114,25 +122,61 @@ func ParseURL(raw string) (*url.URL, error) {
 	return u, nil
 }
 
-func checkParams(u *url.URL) error {
-	params := u.Query()
+// Params returns a URL's parameters. Unlike u.Query it passes over none: it
+// refuses one that does not parse, and one that has two values.
+func Params(u *url.URL) (url.Values, error) {
+	params, err := url.ParseQuery(u.RawQuery)
+	if err != nil {
+		return nil, errors.New("its parameters do not parse: put & between them, and percent-encode any of % ; & in a value")
+	}
+	for name, values := range params {
+		if name != "auth_mechanism" && len(slices.Compact(slices.Clone(values))) > 1 { // that one is a list
+			return nil, fmt.Errorf("parameter %q is given twice", name)
+		}
+	}
+	return params, nil
+}
+
+// RenameParam gives a parameter, if it is there, the name that its reader knows.
+func RenameParam(params url.Values, from, to string) error {
+	switch {
+	case !params.Has(from):
+		return nil
+	case params.Has(to) && params.Get(to) != params.Get(from):
+		return fmt.Errorf("%s and %s set the same thing: remove one", from, to)
+	}
+	params[to] = params[from]
+	params.Del(from)
+	return nil
+}
+
+// normalize checks the scheme and the parameters, and leaves in u what the AMQP library is to read.
+func normalize(u *url.URL) (settings TLSSettings, err error) {
+	params, err := Params(u)
+	if err != nil {
+		return settings, err
+	}
+	if err := fromCelery(u, params); err != nil {
+		return settings, err
+	}
+	if name := TLSParam(params); name != "" && u.Scheme == "amqp" {
+		return settings, fmt.Errorf("%s needs amqps://; amqp:// would connect without TLS", name)
+	}
+	if settings, err = TakeTLSSettings(params); err != nil {
+		return settings, err
+	}
 	for name := range params {
 		if !slices.Contains(knownParams, name) {
-			return fmt.Errorf("parameter %q is unknown; the known ones are %s", name, strings.Join(knownParams, ", "))
-		}
-		if u.Scheme == "amqp" && slices.Contains(tlsParams, name) {
-			return fmt.Errorf("%s needs amqps://; amqp:// would connect without TLS", name)
+			return settings, fmt.Errorf("parameter %q is unknown; the known ones are %s", name, strings.Join(knownParams, ", "))
 		}
 	}
-	for _, name := range []string{"channel_max", "connection_timeout", "heartbeat"} {
-		if _, err := strconv.ParseUint(params.Get(name), 10, 32); params.Has(name) && err != nil {
-			return fmt.Errorf("%s must be a whole number", name)
+	for name, bits := range map[string]int{"channel_max": 16, "connection_timeout": 32, "heartbeat": 16} {
+		if _, err := strconv.ParseUint(params.Get(name), 10, bits); params.Has(name) && err != nil {
+			return settings, fmt.Errorf("%s must be a whole number below %d", name, uint64(1)<<bits)
 		}
 	}
-	if params.Has("certfile") != params.Has("keyfile") {
-		return errors.New("a client certificate needs both certfile and keyfile")
-	}
-	return nil
+	u.RawQuery = params.Encode()
+	return settings, nil
 }
 
 // Redact returns a URL of any scheme in a form that is safe to show.
@@ -156,44 +200,4 @@ func (e Endpoint) timeout() time.Duration {
 		return time.Duration(e.uri.ConnectionTimeout) * time.Millisecond
 	}
 	return 10 * time.Second
-}
-
-// TLSConfig returns a new configuration: base, which may be nil, plus the
-// URL's parameters. Files are read on every call, so renewed certificates take
-// effect at the next reconnect.
-func (e Endpoint) TLSConfig(base *tls.Config) (*tls.Config, error) {
-	config := &tls.Config{MinVersion: tls.VersionTLS12}
-	if base != nil {
-		config = base.Clone()
-	}
-	if e.uri.ServerName != "" {
-		config.ServerName = e.uri.ServerName
-	}
-	if e.uri.CACertFile != "" {
-		var err error
-		if config.RootCAs, err = ReadCAs(e.uri.CACertFile); err != nil {
-			return nil, err
-		}
-	}
-	if e.uri.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(e.uri.CertFile, e.uri.KeyFile)
-		if err != nil {
-			return nil, fmt.Errorf("certfile and keyfile: %w", err)
-		}
-		config.Certificates = []tls.Certificate{certificate}
-	}
-	return config, nil
-}
-
-// ReadCAs reads the file that a URL's cacertfile parameter names.
-func ReadCAs(path string) (*x509.CertPool, error) {
-	pem, err := os.ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("cacertfile: %w", err)
-	}
-	pool := x509.NewCertPool()
-	if !pool.AppendCertsFromPEM(pem) {
-		return nil, fmt.Errorf("cacertfile %s holds no PEM certificate", path)
-	}
-	return pool, nil
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
@@ -31,15 +30,3 @@ func (logger) Printf(ctx context.Context, format string, args ...any) {
 type dialError struct{ error }
 
 func (e dialError) Unwrap() error { return e.error }
-
-// markDials makes the client's failed dials recognisable.
-func markDials(options *redis.Options) {
-	dial := redis.NewDialer(options)
-	options.Dialer = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		conn, err := dial(ctx, network, addr)
-		if err != nil {
-			return nil, dialError{err}
-		}
-		return conn, nil
-	}
-}
