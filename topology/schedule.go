@@ -2,39 +2,11 @@ package topology
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 	_ "time/tzdata" // a file with a time zone must load in an image that has no zone files
-
-	cron "github.com/netresearch/go-cron"
 )
 
 var scheduleKeys = []string{"cron", "every", "timezone", "task", "args", "kwargs", "ignore"}
-
-var cronParser = cron.MustNewParser(cron.Minute | cron.Hour | cron.Dom | cron.Month | cron.Dow | cron.Descriptor | cron.DowOrDom)
-
-// ParseCron reads five cron fields, or a word such as @daily. As in Unix cron,
-// a day matches if either its day of the month or its weekday does. The result
-// works in the time zone of the time that is passed to its Next.
-func ParseCron(spec string) (cron.Schedule, error) {
-	spec = strings.TrimSpace(spec)
-	switch {
-	case strings.Contains(spec, "TZ="):
-		return nil, errors.New("the time zone belongs in timezone, not in the cron expression")
-	case strings.HasPrefix(spec, "@every"):
-		return nil, errors.New("an interval belongs in every, not in the cron expression")
-	}
-	schedule, err := cronParser.Parse(spec)
-	if err != nil {
-		return nil, fmt.Errorf("%q is not a cron expression: %w", spec, err)
-	}
-	beforeLeapDay := time.Date(2024, time.January, 1, 0, 0, 0, 0, time.UTC)
-	if schedule.Next(beforeLeapDay).IsZero() {
-		return nil, fmt.Errorf("%q names no date that exists", spec)
-	}
-	return schedule, nil
-}
 
 func decodeSchedule(e entry) *Schedule {
 	m := e.mapping("a schedule", scheduleKeys)
