@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -15,22 +16,43 @@ import (
 	"github.com/amqproute/amqproute/task/protocol"
 )
 
+const (
+	// A watcher reads its tasks again after firstRecheck. The pauses then double up to lastRecheck.
+	firstRecheck, lastRecheck = time.Second, 5 * time.Second
+	// The subscription is pinged every pingEvery, and replaced if nothing arrives for maxSilence.
+	pingEvery, maxSilence = 2 * time.Second, 5 * time.Second
+)
+
 // Watch calls see with the status of each task, now and whenever it may have
 // changed, until see returns true or ctx ends. Redis pushes the changes, over
-// one connection for all watchers. Watch waits out an outage.
+// one connection for all watchers. A push can be lost without a sign, so Watch
+// also reads the statuses every few seconds. It waits out an outage.
 func (s *Store) Watch(ctx context.Context, ids []string, see func(protocol.Status) (done bool)) error {
 	var w *watcher
-	for stale := ids; ; stale = s.watches.take(w) {
+	var recheck *time.Timer
+	succeeded := map[string]bool{} // nothing replaces a success, so these need no recheck
+	for stale, pause := ids, firstRecheck; ; {
 		all, err := s.await(ctx, stale)
 		if err != nil || slices.ContainsFunc(all, see) {
 			return err
 		}
+		for _, status := range all {
+			if status.State == protocol.Success {
+				succeeded[status.ID] = true
+			}
+		}
 		if w == nil { // only now, since a task that has finished needs no subscription
-			w = s.watches.add(s, ids)
+			w, recheck = s.watches.add(s, ids), time.NewTimer(pause)
 			defer s.watches.remove(w, ids)
+			defer recheck.Stop()
 		}
 		select {
 		case <-w.wake:
+			stale = s.watches.take(w)
+		case <-recheck.C:
+			stale = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return succeeded[id] })
+			pause = min(2*pause, lastRecheck)
+			recheck.Reset(pause)
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-s.life.Done():
@@ -80,7 +102,7 @@ func (ws *watches) add(s *Store, ids []string) *watcher {
 		ws.watchers, ws.changed, ws.wake = map[string][]*watcher{}, map[string]struct{}{}, make(chan struct{}, 1)
 		ws.pubsub = s.redis.Subscribe(s.life)
 		s.loops.Go(func() { ws.subscribe(s.life) })
-		s.loops.Go(ws.listen)
+		s.loops.Go(func() { ws.listen(s.life) })
 	}
 	for _, id := range ids {
 		ws.watchers[id] = append(ws.watchers[id], w)
@@ -116,10 +138,16 @@ func (ws *watches) take(w *watcher) []string {
 
 // subscribe brings the subscriptions in line with the watchers. The client
 // remembers them even if a call fails, and renews them when it reconnects.
+// It also sends the pings that keep a sound connection from being silent.
 func (ws *watches) subscribe(ctx context.Context) {
+	ping := time.NewTicker(pingEvery)
+	defer ping.Stop()
 	for {
 		select {
 		case <-ws.wake:
+		case <-ping.C:
+			_ = ws.pubsub.Ping(ctx) // listen notices if no answer comes
+			continue
 		case <-ctx.Done():
 			return
 		}
@@ -145,14 +173,27 @@ func (ws *watches) subscribe(ctx context.Context) {
 
 // listen wakes watchers. A confirmed subscription counts as a change, since
 // one may have been missed before it.
-func (ws *watches) listen() {
-	for event := range ws.pubsub.ChannelWithSubscriptions() {
+func (ws *watches) listen(ctx context.Context) {
+	var backoff broker.Backoff
+	for ctx.Err() == nil {
+		// The client's own health check only writes, which succeeds on a dead link.
+		// A read that passes its deadline makes it connect and subscribe again.
+		bounded, cancel := context.WithTimeout(ctx, maxSilence)
+		event, err := ws.pubsub.Receive(bounded)
+		cancel()
+		if err != nil {
+			backoff.Wait(ctx)
+			continue
+		}
+		backoff = broker.Backoff{}
 		var channel string
 		switch e := event.(type) {
 		case *redis.Message:
 			channel = e.Channel
 		case *redis.Subscription:
 			channel = e.Channel
+		default:
+			continue
 		}
 		id := strings.TrimPrefix(channel, statusPrefix)
 		ws.mu.Lock()

@@ -89,7 +89,7 @@ func parseAddress(raw string) (*url.URL, error) {
 	}
 	u, err := parser(scheme + "://" + rest)
 	if err != nil { // its text can hold the password
-		return nil, errors.New("it does not parse: write " + example + ", and percent-encode any of / ? # @ % or a space in the password")
+		return nil, errors.New("it is not a Redis URL such as " + example + ": percent-encode any of / ? # @ % or a space in the password")
 	}
 	return u, nil
 }
