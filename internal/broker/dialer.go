@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -127,13 +128,10 @@ func (d *Dialer) Failure() error {
 }
 
 func (d *Dialer) dial(ctx context.Context, e Endpoint) (*Conn, error) {
-	config := amqp.Config{
-		Vhost:      e.VHost,
-		Properties: amqp.Table{"product": "amqproute", "platform": "Go", "connection_name": d.options.Name},
-	}
+	var secure *tls.Config
 	if e.TLS {
 		var err error
-		if config.TLSClientConfig, err = e.TLSConfig(d.options.TLS); err != nil {
+		if secure, err = e.TLSConfig(d.options.TLS); err != nil {
 			return nil, err
 		}
 	}
@@ -144,10 +142,8 @@ func (d *Dialer) dial(ctx context.Context, e Endpoint) (*Conn, error) {
 		return nil, err
 	}
 	sock := newSocket(tcp)
-	config.Dial = func(string, string) (net.Conn, error) { return sock, nil }
-
 	stop := context.AfterFunc(ctx, func() { _ = sock.Close() })
-	connection, err := amqp.DialConfig(e.raw, config)
+	connection, err := d.logIn(ctx, sock, e, secure)
 	if !stop() {
 		return nil, context.Cause(ctx)
 	}
@@ -156,6 +152,32 @@ func (d *Dialer) dial(ctx context.Context, e Endpoint) (*Conn, error) {
 		return nil, explainHandshake(err, e.TLS)
 	}
 	return newConn(connection, sock, e), nil
+}
+
+// logIn does the handshakes. The frame adapter has to see the plain text, so TLS
+// is set up here, and the library is given an amqp:// URL.
+func (d *Dialer) logIn(ctx context.Context, conn net.Conn, e Endpoint, secure *tls.Config) (*amqp.Connection, error) {
+	if secure != nil {
+		secure.ServerName = cmp.Or(secure.ServerName, e.uri.Host)
+		client := tls.Client(conn, secure)
+		if err := client.HandshakeContext(ctx); err != nil {
+			return nil, err
+		}
+		conn = client
+	}
+	adapter := newFrameAdapter(conn)
+	_, afterScheme, _ := strings.Cut(e.raw, ":")
+	connection, err := amqp.DialConfig("amqp:"+afterScheme, amqp.Config{
+		Vhost: e.VHost, FrameSize: amqp.FrameSizeUnlimited,
+		Properties: amqp.Table{"product": "amqproute", "platform": "Go", "connection_name": d.options.Name},
+		Dial:       func(string, string) (net.Conn, error) { return adapter, nil },
+	})
+	if err != nil {
+		return nil, err
+	}
+	// The library splits bodies by this field, and has its own copy of the limit on what it reads.
+	connection.Config.FrameSize = int(adapter.frameMax.Load())
+	return connection, nil
 }
 
 func explainHandshake(err error, secure bool) error {

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"bufio"
 	"context"
 	"net"
 	"sync"
@@ -10,7 +9,6 @@ import (
 )
 
 const (
-	readBuffer    = 64 << 10
 	keptBuffers   = 4 << 20 // a write buffer that grew past this is let go
 	deadlineEvery = 50 * time.Millisecond
 )
@@ -20,7 +18,6 @@ const (
 // goroutine is sending, which then takes it along. Nothing waits on a timer.
 type socket struct {
 	net.Conn
-	reader     *bufio.Reader
 	opened     time.Time
 	lastRead   atomic.Int64 // nanoseconds after opened
 	open       context.Context
@@ -35,7 +32,7 @@ type socket struct {
 }
 
 func newSocket(conn net.Conn) *socket {
-	s := &socket{Conn: conn, reader: bufio.NewReaderSize(conn, readBuffer), opened: time.Now()}
+	s := &socket{Conn: conn, opened: time.Now()}
 	s.open, s.markClosed = context.WithCancel(context.Background())
 	return s
 }
@@ -55,7 +52,7 @@ func (s *socket) SetReadDeadline(t time.Time) error {
 }
 
 func (s *socket) Read(p []byte) (int, error) {
-	n, err := s.reader.Read(p)
+	n, err := s.Conn.Read(p)
 	s.lastRead.Store(int64(time.Since(s.opened)))
 	return n, err
 }

@@ -4,6 +4,8 @@ package jsonview
 
 import (
 	"encoding/base64"
+	"fmt"
+	"math"
 	"time"
 	"unicode/utf8"
 
@@ -24,46 +26,63 @@ func NewBody(body []byte) Body {
 	return Body{Text: base64.StdEncoding.EncodeToString(body), Encoding: "base64"}
 }
 
+// maxDepth is how deep a header is shown. JSON libraries refuse what nests without bound.
+const maxDepth = 100
+
 // Headers copies a header table. Times become RFC 3339 text, and strings and
-// byte arrays that are not UTF-8 become {"base64": …}.
+// byte arrays that are not UTF-8 become {"base64": …}. What JSON cannot hold
+// becomes text: NaN and infinities by name, and "…" for what nests too deep.
 func Headers(headers map[string]any) map[string]any {
 	if len(headers) == 0 {
 		return nil
 	}
-	return table(headers)
+	return table(headers, 0)
 }
 
-func table(values map[string]any) map[string]any {
+func table(values map[string]any, depth int) map[string]any {
 	out := make(map[string]any, len(values))
 	for name, v := range values {
-		out[name] = value(v)
+		out[name] = value(v, depth+1)
 	}
 	return out
 }
 
-func value(v any) any {
+func value(v any, depth int) any {
+	if depth > maxDepth {
+		return "…"
+	}
 	switch v := v.(type) {
 	case amqp.Table:
-		return table(v)
+		return table(v, depth)
 	case map[string]any:
-		return table(v)
+		return table(v, depth)
 	case []any:
 		out := make([]any, len(v))
 		for i, item := range v {
-			out[i] = value(item)
+			out[i] = value(item, depth+1)
 		}
 		return out
 	case []byte:
-		return value(string(v))
+		return value(string(v), depth)
 	case string:
 		if !utf8.ValidString(v) {
 			return map[string][]byte{"base64": []byte(v)}
+		}
+	case float32:
+		if !finite(float64(v)) {
+			return fmt.Sprint(v)
+		}
+	case float64:
+		if !finite(v) {
+			return fmt.Sprint(v)
 		}
 	case time.Time:
 		return Time(v)
 	}
 	return v
 }
+
+func finite(f float64) bool { return !math.IsNaN(f) && !math.IsInf(f, 0) }
 
 // Time formats t, or gives "" for the zero time. Unlike encoding/json, it takes
 // the years past 9999 that come from publishers who count in milliseconds.

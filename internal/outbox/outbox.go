@@ -176,6 +176,9 @@ func (b *Box) take(empty []*Pending) []*Pending {
 	return queue
 }
 
+// FrameLimit is the broker's frame_max, which a message's headers must fit. 0 is no limit.
+func (b *Box) FrameLimit() int { return b.conn.Load().Config.FrameSize }
+
 // Health is nil while the outbox is connected and the broker is reading.
 func (b *Box) Health() error {
 	select {

@@ -141,7 +141,7 @@ func (w *writer) step(l *link) bool {
 	case head.state.Load()&withdrawn != 0:
 		head.drop()
 	case limit > 0 && head.frame > limit:
-		head.settle(fmt.Errorf("%w: the headers take about %d bytes, and the broker's frame_max is %d", wire.ErrTooLarge, head.frame, limit))
+		head.settle(wire.CheckFrame(head.frame, limit))
 	default:
 		return w.probe(l, head)
 	}

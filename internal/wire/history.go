@@ -112,6 +112,9 @@ func Inspect(d *amqp.Delivery, queue string) History {
 		if !known {
 			text = "dead-lettered by the broker: " + h.Reason
 		}
+		if h.Reason == "rejected" && NearlyFills(d, usualFrame) {
+			text += "; its headers leave no room for the error, which is in the consumer's log"
+		}
 		if h.Error != "" {
 			text += "; its last error was: " + h.Error
 		}
@@ -164,12 +167,14 @@ func PublishersHeaders(d *amqp.Delivery) (headers map[string]any) {
 }
 
 // stale reports whether a header describes one trip, and would mislead the next.
-func stale(name string) bool {
+func stale(name string) bool { return addedByBroker(name) || delayheader.Is(name) }
+
+func addedByBroker(name string) bool {
 	switch name {
 	case "x-death", "x-delivery-count", "x-acquired-count", "x-stream-offset":
 		return true
 	}
-	return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-") || delayheader.Is(name)
+	return strings.HasPrefix(name, "x-first-death-") || strings.HasPrefix(name, "x-last-death-")
 }
 
 // Copy turns a delivery into a persistent message that is safe to publish
@@ -178,7 +183,8 @@ func stale(name string) bool {
 //
 // It has no expiration, which would cut a delay short or expire a parked
 // message, and no user id, which the broker checks against the login. CC
-// stays: it has no effect on a fanout or headers exchange.
+// stays: it has no effect on a fanout or headers exchange. Priority 0 stays
+// distinct from no priority.
 func Copy(d *amqp.Delivery) amqp.Publishing {
 	headers := make(amqp.Table, len(d.Headers)+5)
 	headers[HeaderExchange] = d.Exchange
@@ -188,7 +194,7 @@ func Copy(d *amqp.Delivery) amqp.Publishing {
 		}
 	}
 	return amqp.Publishing{
-		Headers: headers, Body: d.Body, DeliveryMode: amqp.Persistent,
+		Headers: headers, Body: d.Body, DeliveryMode: amqp.Persistent | d.DeliveryMode&priorityZero,
 		ContentType: d.ContentType, ContentEncoding: d.ContentEncoding, Priority: d.Priority,
 		CorrelationId: d.CorrelationId, ReplyTo: d.ReplyTo, MessageId: d.MessageId,
 		Timestamp: d.Timestamp, Type: d.Type, AppId: d.AppId,

@@ -10,7 +10,9 @@ import (
 type Identity struct {
 	// Task is the name of the task that the message calls or was published under, or "".
 	Task string
-	// ID is the task's id, or else the message id, or "".
+	// TaskID is the id of a call in Celery's format, or "".
+	TaskID string
+	// ID is the TaskID, or else the message id, or "".
 	ID string
 }
 
@@ -21,7 +23,8 @@ func Identify(d *amqp.Delivery) Identity {
 	if task == "" {
 		return Identity{Task: d.Type, ID: d.MessageId}
 	}
-	return Identity{Task: task, ID: cmp.Or(shortText(d.Headers["id"]), d.MessageId)}
+	id := shortText(d.Headers["id"])
+	return Identity{Task: task, TaskID: id, ID: cmp.Or(id, d.MessageId)}
 }
 
 // shortText returns a header's value if that is text which could be a name.

@@ -4,6 +4,7 @@
 package wire
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -134,33 +135,71 @@ func Int(value any) (int64, bool) {
 	return 0, false
 }
 
-// Measure checks the message's short strings and body, and returns an upper
-// bound for the size of the frame that holds its headers and properties.
+// Measure checks the message's short strings and body, and returns the size of
+// the frame that holds its headers and properties.
 func Measure(exchange, key string, p *amqp.Publishing) (int, error) {
 	if len(p.Body) > MaxBody {
 		return 0, fmt.Errorf("%w: the body has %d bytes, and no broker takes more than %d", ErrTooLarge, len(p.Body), MaxBody)
 	}
-	size := 48 + tableSize(p.Headers)
-	for _, s := range [...]struct{ what, value string }{
-		{"exchange name", exchange}, {"routing key", key}, {"message id", p.MessageId},
-		{"content type", p.ContentType}, {"content encoding", p.ContentEncoding}, {"correlation id", p.CorrelationId},
-		{"reply-to", p.ReplyTo}, {"type", p.Type}, {"app id", p.AppId}, {"user id", p.UserId}, {"expiration", p.Expiration},
-	} {
-		if len(s.value) > MaxName {
-			return 0, fmt.Errorf("%w: the %s has %d bytes, and the limit is %d", ErrTooLarge, s.what, len(s.value), MaxName)
-		}
-		size += len(s.value)
+	properties := textProperties(p)
+	if err := cmp.Or(checkLengths(shortString{"exchange name", exchange}, shortString{"routing key", key}), checkLengths(properties[:]...)); err != nil {
+		return 0, err
 	}
-	return size, nil
+	return frameSize(p), nil
+}
+
+type shortString struct{ what, value string }
+
+func textProperties(p *amqp.Publishing) [9]shortString {
+	return [...]shortString{
+		{"message id", p.MessageId}, {"content type", p.ContentType}, {"content encoding", p.ContentEncoding},
+		{"correlation id", p.CorrelationId}, {"reply-to", p.ReplyTo}, {"type", p.Type}, {"app id", p.AppId},
+		{"user id", p.UserId}, {"expiration", p.Expiration},
+	}
+}
+
+func checkLengths(all ...shortString) error {
+	for _, s := range all {
+		if len(s.value) > MaxName {
+			return fmt.Errorf("%w: the %s has %d bytes, and the limit is %d", ErrTooLarge, s.what, len(s.value), MaxName)
+		}
+	}
+	return nil
+}
+
+// frameSize is exact, so that a message which once filled a frame can be published again.
+func frameSize(p *amqp.Publishing) int {
+	const envelope = 8 // around the payload of every frame
+	size := envelope + flagsAt + 2
+	if len(p.Headers) > 0 {
+		size += tableSize(p.Headers)
+	}
+	if p.DeliveryMode != 0 {
+		size++
+	}
+	if p.Priority != 0 || p.DeliveryMode&priorityZero != 0 {
+		size++
+	}
+	if !p.Timestamp.IsZero() {
+		size += 8
+	}
+	for _, s := range textProperties(p) {
+		if s.value != "" {
+			size += 1 + len(s.value)
+		}
+	}
+	return size
 }
 
 func tableSize(t amqp.Table) int {
 	size := 4
 	for name, value := range t {
-		size += 1 + len(name) + fieldSize(value)
+		size += entrySize(name, value)
 	}
 	return size
 }
+
+func entrySize(name string, value any) int { return 1 + len(name) + fieldSize(value) }
 
 func fieldSize(value any) int {
 	switch v := value.(type) {
@@ -177,5 +216,5 @@ func fieldSize(value any) int {
 		}
 		return size
 	}
-	return 9
+	return int(fixedSizes[fixedType(value)])
 }
