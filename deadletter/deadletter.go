@@ -30,7 +30,8 @@ var (
 	// ErrNoDeadQueue means that the broker has no dead queue of ours for that queue.
 	ErrNoDeadQueue = errors.New("no dead queue")
 	// ErrUndeliverable means that a message could not be replayed because its
-	// queue is missing or full. The message stays parked.
+	// queue is missing or full, or its headers are larger than the broker takes.
+	// The message stays parked.
 	ErrUndeliverable = errors.New("the queue does not take the message")
 )
 
@@ -56,6 +57,7 @@ type Config struct {
 // connection, so a Client is safe for concurrent use and needs no closing.
 type Client struct {
 	dialer   *broker.Dialer
+	topology *topology.Topology // nil if there is none
 	progress func(done, total int)
 }
 
@@ -69,7 +71,7 @@ func New(config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Client{dialer: dialer, progress: config.Progress}, nil
+	return &Client{dialer: dialer, topology: config.Topology, progress: config.Progress}, nil
 }
 
 // List calls visit for each selected message, which visit may keep, and leaves
@@ -122,7 +124,8 @@ func (c *Client) Purge(ctx context.Context, queue string, filter Filter) (int, e
 // and to no other, with their own keys and headers and a fresh count of
 // attempts. It returns how many, even with an error. Each leaves the dead queue
 // only once the broker has confirmed its copy, so a failure can double a
-// message but not lose it.
+// message but not lose it. One that is too large to be published stays parked,
+// and is named in the error once the others have been replayed.
 func (c *Client) Replay(ctx context.Context, queue string, filter Filter) (int, error) {
 	s, err := c.open(ctx, queue)
 	if err != nil {
@@ -134,9 +137,15 @@ func (c *Client) Replay(ctx context.Context, queue string, filter Filter) (int, 
 		return 0, err
 	}
 	defer func() { _ = box.Close(ctx) }() // drain has settled or given up on every copy
+	replay := s.replay
 	if s.queue == delayLadder {
-		return s.replayDelayed(ctx, box, filter)
+		replay = s.replayDelayed
 	}
+	n, err := replay(ctx, box, filter)
+	return n, errors.Join(err, s.oversized.err())
+}
+
+func (s *session) replay(ctx context.Context, box *outbox.Box, filter Filter) (int, error) {
 	inlet := topology.Inlet(s.queue)
 	counts, err := s.drain(ctx, box, filter, func(d *amqp.Delivery) move.Step {
 		return move.Step{To: freshCopy(d, inlet, wire.Inspect(d, s.queue))}

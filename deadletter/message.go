@@ -24,6 +24,10 @@ type Message struct {
 	Body       []byte
 	Headers    map[string]any // the publisher's, without ours or the broker's
 
+	// Task is the name of the task that the message calls or was published under,
+	// and TaskID the id of that call. Either may be empty.
+	Task, TaskID string
+
 	ID, CorrelationID            string
 	ContentType, ContentEncoding string
 
@@ -43,7 +47,9 @@ func newMessage(d *amqp.Delivery, queue string) *Message {
 	if queue == delayLadder {
 		history = wire.InspectDelayed(d)
 	}
+	who := wire.Identify(d)
 	return &Message{
+		Task: who.Task, TaskID: who.TaskID,
 		Queue: queue, Exchange: history.Exchange, RoutingKey: history.Key, Body: d.Body, Headers: wire.PublishersHeaders(d),
 		ID: d.MessageId, CorrelationID: d.CorrelationId, ContentType: d.ContentType, ContentEncoding: d.ContentEncoding,
 		Attempts: history.Attempts, Reason: history.Reason, Error: history.Error, FailedAt: history.FailedAt,
@@ -74,6 +80,8 @@ func (m *Message) MarshalJSON() ([]byte, error) {
 		Error      string `json:"error"`
 		FailedAt   string `json:"failed_at,omitempty"`
 		jsonview.Body
+		Task            string         `json:"task,omitempty"`
+		TaskID          string         `json:"task_id,omitempty"`
 		ID              string         `json:"id,omitempty"`
 		CorrelationID   string         `json:"correlation_id,omitempty"`
 		ContentType     string         `json:"content_type,omitempty"`
@@ -81,7 +89,7 @@ func (m *Message) MarshalJSON() ([]byte, error) {
 		Headers         map[string]any `json:"headers,omitempty"`
 	}{
 		m.Ref(), m.Queue, m.Exchange, m.RoutingKey, m.Attempts, m.Reason, m.Error, jsonview.Time(m.FailedAt),
-		jsonview.NewBody(m.Body), m.ID, m.CorrelationID, m.ContentType, m.ContentEncoding, jsonview.Headers(m.Headers),
+		jsonview.NewBody(m.Body), m.Task, m.TaskID, m.ID, m.CorrelationID, m.ContentType, m.ContentEncoding, jsonview.Headers(m.Headers),
 	})
 }
 
@@ -90,7 +98,7 @@ func (m *Message) MarshalJSON() ([]byte, error) {
 type Filter struct {
 	Key   string // a topic pattern for the routing key, such as "sms.*"
 	Error string // text that the error contains
-	ID    string // the message id
+	ID    string // the message id, or the task's
 	Ref   string // one message, by its [Message.Ref]
 	// Match is for anything else. It must not change the message.
 	Match func(*Message) bool
@@ -107,6 +115,6 @@ func (f Filter) selector() func(*Message) bool {
 	return func(m *Message) bool {
 		_, keyMatches := keys.RouteIndex(m.RoutingKey)
 		return keyMatches && strings.Contains(m.Error, f.Error) &&
-			(f.ID == "" || f.ID == m.ID) && (f.Ref == "" || f.Ref == m.Ref()) && (f.Match == nil || f.Match(m))
+			(f.ID == "" || f.ID == m.ID || f.ID == m.TaskID) && (f.Ref == "" || f.Ref == m.Ref()) && (f.Match == nil || f.Match(m))
 	}
 }

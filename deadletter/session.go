@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -24,6 +25,8 @@ type session struct {
 	conn     *broker.Conn
 	queue    string // whose dead queue it is
 	progress func(done, total int)
+
+	oversized oversized
 }
 
 func (c *Client) open(ctx context.Context, name string) (*session, error) {
@@ -32,7 +35,7 @@ func (c *Client) open(ctx context.Context, name string) (*session, error) {
 		return nil, err
 	}
 	s := &session{conn: conn, progress: c.progress}
-	if s.queue, err = s.resolve(ctx, name); err == nil {
+	if s.queue, err = s.resolve(ctx, name, c.topology); err == nil {
 		err = lock.Wait(ctx, conn, s.dead(), func() {
 			c.dialer.Logger().Warn("waiting for another reader of the dead queue", "queue", s.dead())
 		})
@@ -49,7 +52,11 @@ func (s *session) dead() string { return s.queue + deadSuffix }
 // resolve finds the queue that a name stands for. A dead queue counts as ours
 // only if it has an inlet: anyone else's may have a delivery limit, at which
 // being listed would drop its messages.
-func (s *session) resolve(ctx context.Context, name string) (string, error) {
+//
+// From RabbitMQ 4.2.6 on, a user with no permission on the inlet may not ask
+// whether it exists. The topology, which may be nil, is believed then.
+func (s *session) resolve(ctx context.Context, name string, topo *topology.Topology) (string, error) {
+	var refusal error
 	for _, queue := range []string{name, strings.TrimSuffix(name, deadSuffix)} {
 		inlet := topology.Inlet(queue + deadSuffix)
 		if len(inlet) > wire.MaxName {
@@ -58,12 +65,28 @@ func (s *session) resolve(ctx context.Context, name string) (string, error) {
 		err := s.ask(ctx, func(channel *amqp.Channel) error {
 			return channel.ExchangeDeclarePassive(inlet, amqp.ExchangeFanout, true, false, false, false, nil)
 		})
-		if !broker.HasCode(err, amqp.NotFound) {
+		switch {
+		case broker.HasCode(err, amqp.NotFound):
+		case !broker.HasCode(err, amqp.AccessRefused):
 			return queue, err
+		case generates(topo, queue+deadSuffix):
+			return queue, nil
+		default:
+			refusal = fmt.Errorf("cannot tell whether %q is a dead queue: give the topology file, or read permission on %q: %w", queue+deadSuffix, inlet, err)
 		}
+	}
+	if refusal != nil {
+		return "", refusal
 	}
 	return "", fmt.Errorf("%w for %q in vhost %q: check the name, that the queue has dead_letter: auto or retries, and that the topology is applied",
 		ErrNoDeadQueue, name, s.conn.Endpoint.VHost)
+}
+
+// generates reports whether the topology has that dead queue.
+func generates(topo *topology.Topology, dead string) bool {
+	return topo != nil && slices.ContainsFunc(topo.Objects().Queues, func(q topology.QueueObject) bool {
+		return q.Name == dead && q.Role == topology.RoleDead
+	})
 }
 
 func (s *session) depth(ctx context.Context) (n int, err error) {
@@ -88,6 +111,9 @@ func (s *session) ask(ctx context.Context, question func(*amqp.Channel) error) e
 
 // drain takes the given step for each selected message, and keeps the rest.
 func (s *session) drain(ctx context.Context, box *outbox.Box, filter Filter, step func(*amqp.Delivery) move.Step) (move.Counts, error) {
+	if box != nil {
+		step = s.skipOversized(box.FrameLimit(), step)
+	}
 	job := move.Job{Queue: s.dead(), Limit: filter.Limit, Visit: step}
 	if filter.Limit < 0 {
 		return move.Counts{}, fmt.Errorf("the limit is %d, and must not be negative", filter.Limit)
@@ -103,6 +129,9 @@ func (s *session) drain(ctx context.Context, box *outbox.Box, filter Filter, ste
 				return move.Step{}
 			}
 			next := step(d)
+			if next.Uncounted {
+				return next
+			}
 			taken++
 			next.Last = next.Last || taken == filter.Limit
 			return next

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,7 +68,7 @@ func filterFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.StringFlag{Name: "key", Validator: filled, OnlyOnce: true, Usage: "only those whose routing key matches this topic `PATTERN`"},
 		&cli.StringFlag{Name: "error", Validator: filled, OnlyOnce: true, Usage: "only those whose error contains `TEXT`"},
-		&cli.StringFlag{Name: "id", Validator: filled, OnlyOnce: true, Usage: "only those with this message `ID`"},
+		&cli.StringFlag{Name: "id", Validator: filled, OnlyOnce: true, Usage: "only those with this message or task `ID`"},
 		&cli.StringFlag{Name: "ref", Validator: filled, OnlyOnce: true, Usage: "only the one that the list shows under this `REF`"},
 		countFlag("count", "only the oldest `N` of them"),
 	}
@@ -151,6 +152,12 @@ func printParked(c *console, m *deadletter.Message) {
 		facts = append(facts, m.FailedAt.Local().Format(time.RFC3339))
 	}
 	c.linef("%s", strings.Join(facts, "  "))
+	if m.Task != "" {
+		c.linef("  task:  %s", printable.Line(m.Task))
+	}
+	if id := cmp.Or(m.TaskID, m.ID); id != "" {
+		c.linef("  id:    %s", printable.Line(id))
+	}
 	if m.Error != "" {
 		c.linef("  error: %s", printable.Cut(m.Error, previewLength))
 	}

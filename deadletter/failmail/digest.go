@@ -67,14 +67,12 @@ func (d *digest) visit(notice *amqp.Delivery) move.Step {
 	d.total++
 	t.total++
 
-	task, _ := notice.Headers["task"].(string)
-	task = cmp.Or(task, notice.Type)
-	likeness := task + "\n" + history.Reason + "\n" + particulars.ReplaceAllString(printable.Cut(history.Error, 200), "0")
+	who := wire.Identify(notice)
+	likeness := who.Task + "\n" + history.Reason + "\n" + particulars.ReplaceAllString(printable.Cut(history.Error, 200), "0")
 	if i := slices.IndexFunc(t.kinds, func(k *kind) bool { return k.likeness == likeness }); i >= 0 {
 		t.kinds[i].count++
 	} else if len(t.kinds) < kindsPerQueue {
-		id, _ := notice.Headers["id"].(string)
-		k := &kind{likeness: likeness, count: 1, task: task, id: cmp.Or(notice.MessageId, id), history: history}
+		k := &kind{likeness: likeness, count: 1, task: who.Task, id: who.ID, history: history}
 		if d.bodies {
 			k.body = printable.Cut(string(notice.Body[:min(len(notice.Body), 4*bodyLength+1)]), bodyLength)
 		}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/outbox"
+	"github.com/amqproute/amqproute/internal/wire"
 )
 
 const (
@@ -36,9 +37,10 @@ var ErrStalled = errors.New("the queue holds messages but delivers none")
 
 // Step is what to do with one message. The zero value keeps it in the queue.
 type Step struct {
-	To      *outbox.Envelope // publish this, made with wire.Copy, and then remove the message
-	Discard bool             // remove the message
-	Last    bool             // visit no more messages after this one
+	To        *outbox.Envelope // publish this, made with wire.Copy, and then remove the message
+	Discard   bool             // remove the message
+	Uncounted bool             // the message does not count towards the job's Limit
+	Last      bool             // visit no more messages after this one
 }
 
 // Job is one pass over the messages that are ready in a queue when it starts.
@@ -115,6 +117,7 @@ type pass struct {
 
 	patience time.Duration // for returned messages to show in the queue
 	counts   Counts
+	depth    int // of the queue at the start
 	rounds   int
 	largest  int
 	stopped  bool // visit no more
@@ -163,10 +166,10 @@ func (p *pass) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	depth := queue.Messages
-	p.counts.Total, p.shared = depth, queue.Consumers > 0
+	p.depth = queue.Messages
+	p.counts.Total, p.shared = p.depth, queue.Consumers > 0
 	if p.Limit > 0 {
-		p.counts.Total = min(depth, p.Limit)
+		p.counts.Total = min(p.depth, p.Limit)
 	}
 	for size := firstRound; !p.stopped && !p.dry && p.received < p.counts.Total; size *= 8 {
 		size = p.bounded(size)
@@ -179,7 +182,7 @@ func (p *pass) run(ctx context.Context) error {
 	}
 	p.stopped = true
 	p.remove(ctx, len(p.removals))
-	return p.cycle(ctx, depth)
+	return p.cycle(ctx, p.depth)
 }
 
 // cycle fetches and keeps the messages that were returned before, up to a total
@@ -198,9 +201,10 @@ func (p *pass) bounded(size int) int {
 	return min(size, maxRound, max(roundBytes/(p.largest+1), 1))
 }
 
-// fail stops the visits. The first failure is the job's.
+// fail stops the visits, unless the failure is one message's own. The first
+// failure is the job's.
 func (p *pass) fail(err error) {
-	p.failure, p.stopped = cmp.Or(p.failure, err), true
+	p.failure, p.stopped = cmp.Or(p.failure, err), p.stopped || !errors.Is(err, wire.ErrTooLarge)
 }
 
 func (p *pass) ready() (int, error) {
@@ -274,8 +278,12 @@ func (p *pass) visit(ctx context.Context, d *amqp.Delivery) {
 	}
 	var step Step
 	if !p.stopped {
+		wire.Restore(d)
 		step = p.Visit(d)
 		p.counts.Visited++
+		if step.Uncounted {
+			p.counts.Total = min(p.counts.Total+1, p.depth)
+		}
 		p.stopped = step.Last
 	}
 	switch h := (held{d.DeliveryTag, p.rounds}); {
