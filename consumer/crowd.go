@@ -28,7 +28,7 @@ func (s *session) makeRoom(load load) {
 	if load.held == 0 || min(load.held, s.unacked)+load.limit <= s.prefetch || s.wanted > s.prefetch || p.stream() {
 		return
 	}
-	if queue, err := s.inspect(); err != nil || queue.Messages == 0 {
+	if queue, err := s.inspect(); err != nil || queue.Messages == 0 && !s.lane.uncounted.Load() {
 		return
 	}
 	s.lane.pool.evict(func(held []*delivery) []*delivery {

@@ -69,5 +69,5 @@ func (s *session) shared() bool {
 // surelyShared is shared for a step that gives up the order. For a moment, an
 // ended subscription of its own looks like another consumer.
 func (s *session) surelyShared() bool {
-	return s.shared() && time.Since(s.sharedSince) >= strayPatience
+	return !s.lane.uncounted.Load() && s.shared() && time.Since(s.sharedSince) >= strayPatience
 }

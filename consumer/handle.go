@@ -147,7 +147,7 @@ func (l *lane) decide(d *delivery, m *Message, took time.Duration, err error) Ou
 	if o.Action == Parked && !canPark && o.Reason != wire.ReasonExpired && (!d.plan.stream() || o.Reason != wire.ReasonPermanent) {
 		o.Action, o.Reason, o.Delay = Retried, "", pause(m.Attempt)
 	}
-	return o
+	return l.parkInsteadOfLongHold(d, o)
 }
 
 // pause is the wait after the n-th failure where the topology gives none.

@@ -43,6 +43,7 @@ type lane struct {
 	trouble     atomic.Pointer[error] // nil while subscribed
 	prefetch    atomic.Int64
 	redelivered atomic.Int64 // redelivered messages in workers' hands
+	uncounted   atomic.Bool  // see counts
 
 	// Owned by the lane's goroutine, and kept from one session to the next.
 	gauge   gauge
@@ -82,7 +83,7 @@ func (l *lane) run() {
 		if l.intake.Err() != nil {
 			break
 		}
-		if errors.Is(err, errEbbed) {
+		if errors.Is(err, errEbbed) || errors.Is(err, errCountsRefused) {
 			continue
 		}
 		if before := l.trouble.Swap(&err); before != &errStarting && (before == nil || (*before).Error() != err.Error()) {

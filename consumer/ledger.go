@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -41,7 +42,8 @@ var errCrashes = errors.New("the process died each time it handled this message"
 // only to a process that finds it there.
 type ledger struct {
 	lane     *lane
-	disabled atomic.Bool // the user may not declare exchanges
+	disabled atomic.Bool // the broker refuses its marks
+	probed   sync.Once   // see permitted
 
 	mu       sync.Mutex
 	runs     map[string]*run // of suspects, by the prefix of their marks
@@ -164,10 +166,17 @@ func (g *ledger) suspects(d *delivery) bool {
 	return g.watch() && (!counted || n >= 2) || n >= manyReturns
 }
 
-// permitted reports whether the user may leave marks.
+// permitted reports whether the broker takes marks. The queue's own does not
+// prove that, since it may fill the last place under a limit on exchanges.
 func (g *ledger) permitted() bool {
 	if !g.disabled.Load() {
 		g.watch()
+		g.probed.Do(func() {
+			trial := scratchName(g.lane.name, fmt.Sprintf(".crash.%016x.1", 0))
+			if _, err := g.place(trial); err == nil {
+				g.remove(trial)
+			}
+		})
 	}
 	return !g.disabled.Load()
 }
@@ -207,18 +216,20 @@ func (g *ledger) mark(prefix string) int {
 
 // place declares an exchange, and reports whether it was there already. The
 // broker refuses to redeclare one with another alternate exchange, so a random
-// one makes this a test-and-set.
+// one makes this a test-and-set. Its limit on exchanges gives the same reply code.
 func (g *ledger) place(name string) (found bool, err error) {
 	l := g.lane
 	err = l.engine.call(l.intake, func(channel *amqp.Channel) error {
 		token := amqp.Table{"alternate-exchange": scratchName(l.name, ".crash."+rand.Text()[:12])}
 		return channel.ExchangeDeclare(name, amqp.ExchangeFanout, false, false, true, false, token)
 	})
-	if broker.HasCode(err, amqp.AccessRefused) && !g.disabled.Swap(true) {
-		l.log.Warn("crashes are counted less exactly, and on an ordered classic queue not at all: the user may not declare exchanges named after the queue", "error", err)
-	}
-	if broker.HasCode(err, amqp.PreconditionFailed) {
+	refused := broker.HasCode(err, amqp.PreconditionFailed)
+	if refused && strings.Contains(err.Error(), "inequivalent arg") {
 		return true, nil
+	}
+	if (refused || broker.HasCode(err, amqp.AccessRefused)) && !g.disabled.Swap(true) {
+		l.log.Warn("crashes are counted less exactly, and on an ordered classic queue not at all: "+
+			"the user may not declare exchanges named after the queue, or the broker has no room for more", "error", err)
 	}
 	return false, err
 }

@@ -22,7 +22,8 @@ const (
 	largeBody = 64 << 10
 )
 
-var errCancelled = errors.New("the broker cancelled the subscription, as it does when the queue is deleted")
+var errCancelled = errors.New("the broker cancelled the subscription: the queue was deleted or, " +
+	"from RabbitMQ 4.3 on, a message stayed unacked for longer than the consumer timeout")
 
 // delivery is a message in this process. One goroutine has it at a time.
 type delivery struct {
@@ -181,6 +182,7 @@ func (s *session) receive(first amqp.Delivery) {
 // admit records a delivery, and adds it to those that are to go to the pool.
 func (s *session) admit(batch []*delivery, raw *amqp.Delivery) []*delivery {
 	d := &delivery{Delivery: *raw, session: s, arrived: s.latest}
+	wire.Restore(&d.Delivery)
 	if offset, ok := d.Headers["x-stream-offset"].(int64); ok {
 		d.offset, s.lane.resume = offset, Offset(offset+1)
 		s.lane.recognizeStream()

@@ -10,7 +10,7 @@ import (
 	"github.com/amqproute/amqproute/internal/wire"
 )
 
-// A user who may not declare exchanges cannot leave the ledger's marks, so
+// Where the broker refuses the ledger's marks, for lack of permission or of room,
 // crashes are counted in the messages instead. The oldest message that a dead
 // process leaves behind is one that it was running. The next process gives that
 // one a strike and sends it to the back of the queue, which lets those behind it

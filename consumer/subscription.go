@@ -7,8 +7,6 @@ import (
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
-
-	"github.com/amqproute/amqproute/internal/move"
 )
 
 // subscription is one consumer on the broker. Its prefetch cannot change, and
@@ -162,7 +160,7 @@ func (s *session) inspect() (queue amqp.Queue, err error) {
 	answered := make(chan struct{})
 	go func() {
 		defer close(answered)
-		queue, err = move.Inspect(s.channel, s.lane.name)
+		queue, err = s.lane.counts(s.channel)
 	}()
 	for deliveries := s.deliveries; ; {
 		select {
