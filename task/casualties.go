@@ -23,8 +23,6 @@ import (
 const (
 	tapPrefix   = "amqproute.tasks."
 	tapPrefetch = 16
-	// parkingRoom is more than parking adds to a message's headers.
-	parkingRoom = 6 << 10
 )
 
 var errTapCancelled = errors.New("the broker cancelled the subscription to a dead queue's copies")
@@ -35,9 +33,6 @@ func (w *Worker) watchCasualties(ctx context.Context, s *tether.Session) error {
 	defer readers.Wait()
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	if err := s.Qos(tapPrefetch, 0, false); err != nil {
-		return err
-	}
 	taps := map[string]*tap.Tap{}
 	for first := true; ; first = false {
 		for _, queue := range w.queuesSoFar() {
@@ -54,13 +49,16 @@ func (w *Worker) watchCasualties(ctx context.Context, s *tether.Session) error {
 			} else if known {
 				continue
 			}
-			deliveries, err := s.Consume(t.Queue(), "", false, false, false, false, nil)
+			notices, err := t.Consume(tapPrefetch)
 			if err != nil {
 				return err
 			}
 			taps[queue] = t
 			readers.Go(func() {
-				err := tether.Drain(ctx, deliveries, func(d *amqp.Delivery) error { return w.buryCasualty(ctx, queue, d, s.Conn.Config.FrameSize) })
+				err := tether.Drain(ctx, notices, func(d *amqp.Delivery) error {
+					t.Unwrap(d)
+					return w.buryCasualty(ctx, queue, d, s.Conn.Config.FrameSize)
+				})
 				stop(errors.Join(errTapCancelled, err))
 			})
 		}
@@ -104,17 +102,11 @@ func (w *Worker) buryCasualty(ctx context.Context, queue string, d *amqp.Deliver
 		case "delivery_limit":
 			history.Reason = wire.ReasonCrashed
 		case "rejected":
-			if nearlyFills(d, frameSize) { // a worker's way to park what it cannot copy
+			if wire.NearlyFills(d, frameSize) { // a worker's way to park what it cannot copy
 				return nil
 			}
 		}
 		return w.bury(ctx, queue, r, history.Reason, cause)
 	}
 	return nil
-}
-
-// nearlyFills reports whether a message's headers leave too little of a frame for its error.
-func nearlyFills(d *amqp.Delivery, frameSize int) bool {
-	size, _ := wire.Measure("", "", new(wire.Copy(d)))
-	return frameSize > 0 && size+parkingRoom > frameSize
 }

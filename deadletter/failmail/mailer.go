@@ -16,6 +16,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
+
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/lock"
 	"github.com/amqproute/amqproute/internal/move"
@@ -195,7 +197,11 @@ func (m *Mailer) lead(ctx context.Context, conn *broker.Conn, stop <-chan struct
 func (m *Mailer) report(ctx context.Context, conn *broker.Conn) error {
 	d := newDigest(m.vhost, m.bodies)
 	var failure error
-	_, err := move.Drain(ctx, conn, nil, move.Job{Queue: m.tap.Queue(), Visit: d.visit, Commit: func() error {
+	visit := func(notice *amqp.Delivery) move.Step {
+		m.tap.Unwrap(notice)
+		return d.visit(notice)
+	}
+	_, err := move.Drain(ctx, conn, nil, move.Job{Queue: m.tap.Queue(), Visit: visit, Commit: func() error {
 		if d.total > 0 {
 			failure = m.post.send(ctx, d.subject(), d.text())
 		}

@@ -20,7 +20,7 @@ import (
 
 const (
 	// MaxNotices and maxNoticeBytes bound the queue of notices. Beyond them it drops
-	// its oldest, and never refuses one: that would hold up the parking itself.
+	// its oldest, unless a policy replaces that overflow: see relay.go.
 	MaxNotices     = 100_000
 	maxNoticeBytes = 256 << 20
 	// unusedFor is how long it outlives its last reader.
@@ -36,12 +36,13 @@ const (
 // the dead queue were deleted, parking would seem to succeed and the message
 // would be lost. So the copies pass an auto-delete exchange whose only binding
 // leads to the dead queue and matches nothing. They leave by its alternate
-// exchange, and the broker deletes it together with the dead queue.
+// exchange, and the broker deletes it together with the dead queue. RabbitMQ 4.3.0
+// to 4.3.5 may leave the inlet's binding to it behind, which leads to no queue.
 //
 // Use a Tap from one goroutine.
 type Tap struct {
 	conn *broker.Conn
-	name string // of the queue of notices, and of the exchange before it
+	name string // of the queue of notices, and of the exchange that takes the copies
 
 	channel       *amqp.Channel
 	dead, missing []string
@@ -70,7 +71,7 @@ func (t *Tap) Renew(dead ...string) (missing []string, err error) {
 	if slices.Equal(dead, t.dead) && time.Now().Before(t.renewAt) {
 		return t.missing, nil
 	}
-	if err := t.declareNotices(); err != nil {
+	if err := t.declareQueues(); err != nil {
 		return nil, err
 	}
 	for _, name := range dead {
@@ -95,18 +96,34 @@ func (t *Tap) reopen() (err error) {
 	return err
 }
 
-func (t *Tap) declareNotices() error {
-	if err := t.reopen(); err != nil {
-		return err
-	}
-	_, absent := t.channel.QueueDeclarePassive(t.name, true, false, false, false, nil)
-	if err := t.reopen(); err != nil {
-		return err
-	}
-	if _, err := t.channel.QueueDeclare(t.name, true, false, false, false, amqp.Table{
+// declareQueues builds the way from the tap's exchange to its notices, from the far end.
+func (t *Tap) declareQueues() error {
+	if err := t.declareQueue(t.name, t.relay(), amqp.Table{
 		"x-queue-type": "quorum", "x-delivery-limit": int64(math.MaxInt32), "x-expires": unusedFor.Milliseconds(),
 		"x-max-length": int64(MaxNotices), "x-max-length-bytes": int64(maxNoticeBytes), "x-overflow": "drop-head",
 	}); err != nil {
+		return err
+	}
+	if err := t.declareQueue(t.relay(), t.name, t.relayArguments()); err != nil {
+		return err
+	}
+	if err := t.keepRelay(); err != nil {
+		return err
+	}
+	// A tap from a release without the relay has this binding.
+	return t.channel.QueueUnbind(t.name, "", t.name, nil)
+}
+
+// declareQueue declares a queue behind a fanout that is deleted with it.
+func (t *Tap) declareQueue(name, fanout string, arguments amqp.Table) error {
+	if err := t.reopen(); err != nil {
+		return err
+	}
+	_, absent := t.channel.QueueDeclarePassive(name, true, false, false, false, nil)
+	if err := t.reopen(); err != nil {
+		return err
+	}
+	if _, err := t.channel.QueueDeclare(name, true, false, false, false, arguments); err != nil {
 		return err
 	}
 	// A kill of the broker would leave a new queue confirming nothing, and so hold up the parking.
@@ -115,10 +132,10 @@ func (t *Tap) declareNotices() error {
 			return err
 		}
 	}
-	if err := t.channel.ExchangeDeclare(t.name, amqp.ExchangeFanout, true, true, false, false, nil); err != nil {
+	if err := t.channel.ExchangeDeclare(fanout, amqp.ExchangeFanout, true, true, false, false, nil); err != nil {
 		return err
 	}
-	return t.channel.QueueBind(t.name, "", t.name, false, nil)
+	return t.channel.QueueBind(name, "", fanout, false, nil)
 }
 
 func (t *Tap) attach(dead string) error {
@@ -137,6 +154,19 @@ func (t *Tap) attach(dead string) error {
 		return err
 	}
 	return t.channel.ExchangeBind(branch, "", inlet, false, nil)
+}
+
+// Consume subscribes to the notices, for as long as the connection lasts. Call
+// Renew first. It uses a channel of its own, since brokers limit the consumers on one.
+func (t *Tap) Consume(prefetch int) (<-chan amqp.Delivery, error) {
+	channel, err := t.conn.Channel()
+	if err != nil {
+		return nil, err
+	}
+	if err := channel.Qos(prefetch, 0, false); err != nil {
+		return nil, err
+	}
+	return channel.Consume(t.name, "", false, false, false, false, nil)
 }
 
 // Waiting counts the notices. Call Renew first.
