@@ -6,6 +6,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/urfave/cli/v3"
@@ -32,9 +35,13 @@ func scheduleCommand() command {
 		name:    "schedule",
 		summary: "list the schedules, and change those kept in Redis",
 		about: "Changes need --results, and reach a running 'amqproute beat' within about a\n" +
-			"second. Give both the same file, URL and group. The broker is not contacted.",
+			"second. Give both the same file, URL and group. The broker is not contacted.\n" +
+			"The file says whose schedules are meant: other applications may use the same names.",
 		examples: []string{"amqproute schedule list", "amqproute schedule add digest mail.digest --cron '0 8 * * mon'"},
-		flags:    []cli.Flag{groupFlag()},
+		flags: []cli.Flag{
+			groupFlag(),
+			&cli.StringFlag{Name: "added-for", Usage: "work on the entries in Redis that were added for `QUEUE`, in place of the file's"},
+		},
 		subcommands: []command{
 			{
 				name:     "list",
@@ -77,7 +84,9 @@ func withCatalog(run func(context.Context, *invocation, *beat.Catalog) error) fu
 		if topo == nil && in.String("results") == "" {
 			return errNoFile
 		}
-		catalog, err := beat.NewCatalog(in.beatConfig(topo))
+		config := in.beatConfig(topo)
+		config.AddedFor = in.String("added-for")
+		catalog, err := beat.NewCatalog(config)
 		if err != nil {
 			return err
 		}
@@ -85,6 +94,10 @@ func withCatalog(run func(context.Context, *invocation, *beat.Catalog) error) fu
 		switch err = run(ctx, in, catalog); {
 		case errors.Is(err, beat.ErrNoRedis):
 			return fmt.Errorf("%w: give --results a Redis URL, or edit the file", err)
+		case errors.Is(err, beat.ErrOtherApplication):
+			return fmt.Errorf("%w: give that file, or name the queue with --added-for", err)
+		case errors.Is(err, beat.ErrAmbiguous):
+			return fmt.Errorf("%w: give --file to say whose is meant", err)
 		case errors.Is(err, beat.ErrExists) && !errors.Is(err, beat.ErrInFile):
 			return fmt.Errorf("%w: add --replace to change that schedule", err)
 		}
@@ -100,6 +113,7 @@ type scheduleView struct {
 	Task    string          `json:"task"`
 	Args    json.RawMessage `json:"args,omitempty"`
 	Kwargs  json.RawMessage `json:"kwargs,omitempty"`
+	Queues  []string        `json:"queues,omitempty"`
 	Paused  bool            `json:"paused"`
 	Problem string          `json:"problem,omitempty"`
 	Next    []time.Time     `json:"next"`
@@ -108,7 +122,7 @@ type scheduleView struct {
 func viewSchedule(e beat.Entry, firings int) scheduleView {
 	v := scheduleView{
 		Name: e.Name, Source: e.Source, When: e.When(), Task: e.Task, Args: e.Args, Kwargs: e.Kwargs, Paused: e.Paused,
-		Next: append([]time.Time{}, e.Next(time.Now(), firings)...),
+		Queues: e.Queues, Next: append([]time.Time{}, e.Next(time.Now(), firings)...),
 	}
 	if e.Problem != nil {
 		v.Problem = e.Problem.Error()
@@ -138,7 +152,7 @@ func runScheduleList(ctx context.Context, in *invocation, catalog *beat.Catalog)
 	if count > maxFiringsListed {
 		return in.usagef("--count is at most %d", maxFiringsListed)
 	}
-	entries, listErr := catalog.List(ctx)
+	entries, others, listErr := catalog.ListAll(ctx)
 	rows := [][]string{{"NAME", "SOURCE", "WHEN", "TASK", "NEXT"}}
 	for _, e := range entries {
 		v := viewSchedule(e, count)
@@ -159,7 +173,19 @@ func runScheduleList(ctx context.Context, in *invocation, catalog *beat.Catalog)
 	} else if len(entries) == 0 && listErr == nil {
 		in.notef("There are no schedules.")
 	}
+	noteOtherApplications(in, others)
 	return listErr
+}
+
+func noteOtherApplications(in *invocation, entries []beat.Entry) {
+	queues := map[string]bool{}
+	for _, e := range entries {
+		queues[e.Queues[0]] = true
+	}
+	if len(queues) > 0 {
+		in.notef("Redis also has entries that were added for other queues: %s. --added-for QUEUE lists them.",
+			strings.Join(slices.Sorted(maps.Keys(queues)), ", "))
+	}
 }
 
 func runScheduleAdd(ctx context.Context, in *invocation, catalog *beat.Catalog) error {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/amqproute/amqproute/topology"
@@ -21,14 +19,20 @@ var (
 	ErrExists = errors.New("the name is taken")
 	// ErrInFile means that only editing the file can make the change.
 	ErrInFile = errors.New("it is written in the topology file")
+	// ErrOtherApplication comes with ErrNotFound if an entry of that name was added for a queue outside the file.
+	ErrOtherApplication = errors.New("an entry of this name was added with another file")
+	// ErrAmbiguous means that a Catalog without a Topology found several schedules of the name.
+	ErrAmbiguous = errors.New("several applications have a schedule of this name")
 )
 
 // Catalog lists the file's schedules together with those in Redis, and changes
-// the latter. Running schedulers follow a change within about a second. A
-// Catalog never contacts the broker, and is safe for concurrent use.
+// the latter. With a Topology it keeps to that application's schedules, and
+// leaves those of the same name in other applications alone. Running schedulers
+// follow a change within about a second. A Catalog never contacts the broker,
+// and is safe for concurrent use.
 type Catalog struct {
 	topology *topology.Topology
-	file     []Entry
+	app      application
 	store    *store // nil without Redis
 }
 
@@ -43,21 +47,32 @@ func NewCatalog(config Config) (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Catalog{topology: config.Topology, file: fileEntries(config.Topology), store: store}, nil
+	app := newApplication(config.Topology)
+	if config.AddedFor != "" {
+		app = application{hasQueue: func(name string) bool { return name == config.AddedFor }}
+	}
+	return &Catalog{topology: config.Topology, app: app, store: store}, nil
 }
 
 // Close releases the connections to Redis.
 func (c *Catalog) Close() { c.store.close() }
 
-// List returns every schedule, by name. If Redis cannot be read, it returns the
-// file's along with the error.
+// List returns the application's schedules, by name. If Redis cannot be read,
+// it returns the file's along with the error.
 func (c *Catalog) List(ctx context.Context) ([]Entry, error) {
-	var records map[string]record
-	var err error
+	own, _, err := c.ListAll(ctx)
+	return own, err
+}
+
+// ListAll is List that also returns the entries in Redis that were added for
+// queues outside the file. Config.AddedFor lets a Catalog change those.
+func (c *Catalog) ListAll(ctx context.Context) (own, others []Entry, err error) {
+	var records map[string]namesakes
 	if c.store != nil {
 		records, err = c.store.read(ctx)
 	}
-	return merge(c.file, records), err
+	own, others = c.app.merge(records)
+	return own, others, err
 }
 
 // Add keeps a new schedule in Redis, and returns it as List would. It first
@@ -73,21 +88,28 @@ func (c *Catalog) put(ctx context.Context, e Entry, replace bool) (Entry, error)
 		return Entry{}, fmt.Errorf("schedule %q: %w", e.Name, err)
 	}
 	var fresh record
-	err := c.change(ctx, e.Name, func(old record) (record, error) {
+	err := c.change(ctx, e.Name, func(records namesakes) (int, record, error) {
 		fresh = newRecord(e, time.Now())
 		fresh.Queues = reached(c.topology, e.Task)
+		if _, ok := c.app.inFile(e.Name); ok {
+			return 0, fresh, fmt.Errorf("%w: %w", ErrExists, ErrInFile)
+		}
+		slot, err := c.app.find(records, record.defines)
 		switch {
-		case c.inFile(e.Name):
-			return old, fmt.Errorf("%w: %w", ErrExists, ErrInFile)
-		case !old.defines():
-			return fresh, nil
+		case slot < 0:
+			return records.free(), fresh, err
 		case !replace:
-			return old, ErrExists
-		case old.problem == nil && old.entry(e.Name).When() == e.When():
+			return slot, fresh, ErrExists
+		}
+		old := records[slot]
+		if old.problem == nil && old.entry(e.Name).When() == e.When() {
 			fresh.Since = old.Since // a firing that is due stays due
 		}
+		if c.topology == nil {
+			fresh.Queues = old.Queues // it stays that application's
+		}
 		fresh.Paused = old.Paused
-		return fresh, nil
+		return slot, fresh, nil
 	})
 	if err != nil {
 		return Entry{}, err
@@ -126,14 +148,15 @@ func reached(topo *topology.Topology, task string) []string {
 
 // Remove deletes a schedule from Redis.
 func (c *Catalog) Remove(ctx context.Context, name string) error {
-	return c.change(ctx, name, func(old record) (record, error) {
-		switch {
-		case old.defines():
-			return record{}, nil
-		case c.inFile(name):
-			return old, fmt.Errorf("%w: remove it there, or pause it", ErrInFile)
+	return c.change(ctx, name, func(records namesakes) (int, record, error) {
+		slot, err := c.app.find(records, record.defines)
+		if slot >= 0 || err != nil {
+			return slot, record{}, err
 		}
-		return old, ErrNotFound
+		if _, ok := c.app.inFile(name); ok {
+			return slot, record{}, fmt.Errorf("%w: remove it there, or pause it", ErrInFile)
+		}
+		return slot, record{}, c.app.notFound(records)
 	})
 }
 
@@ -146,52 +169,45 @@ func (c *Catalog) Resume(ctx context.Context, name string) error {
 }
 
 func (c *Catalog) setPaused(ctx context.Context, name string, paused bool) error {
-	return c.change(ctx, name, func(r record) (record, error) {
-		switch {
-		case r.problem != nil:
-			return r, r.problem
-		case !r.defines() && !r.Paused && !c.inFile(name):
-			return r, ErrNotFound
-		case r.Paused != paused:
-			r.Version, r.Paused, r.Since = recordVersion, paused, time.Now().UTC()
+	return c.change(ctx, name, func(records namesakes) (slot int, r record, err error) {
+		if e, ok := c.app.inFile(name); ok {
+			slot, r = c.recordFor(e, records)
+		} else if slot, err = c.findPausable(records); err == nil {
+			r = records[slot]
 		}
-		return r, nil
+		if err = cmp.Or(err, r.problem); err == nil && r.Paused != paused {
+			r.Paused, r.Since, r.Scoped = paused, time.Now().UTC(), true
+		}
+		return slot, r, err
 	})
 }
 
-func (c *Catalog) change(ctx context.Context, name string, edit func(record) (record, error)) error {
+// recordFor returns a record for one of the file's schedules alone, in the state that the schedule has now.
+func (c *Catalog) recordFor(e Entry, records namesakes) (slot int, r record) {
+	slot, direct := c.app.pauseOf(e, records)
+	if !direct {
+		slot = records.free()
+	}
+	now := c.app.state(e, records)
+	return slot, record{Version: recordVersion, FileTask: e.Task, Queues: e.Queues, Scoped: true, Paused: now.Paused, Since: now.Since}
+}
+
+// findPausable finds a name that is not in the file. A Catalog without a file
+// can also undo the pause of a file's schedule.
+func (c *Catalog) findPausable(records namesakes) (int, error) {
+	slot, err := c.app.find(records, func(r record) bool { return r.defines() || r.Paused && c.topology == nil })
+	if slot < 0 && err == nil {
+		err = c.app.notFound(records)
+	}
+	return slot, err
+}
+
+func (c *Catalog) change(ctx context.Context, name string, choose edit) error {
 	if c.store == nil {
 		return ErrNoRedis
 	}
-	if err := c.store.change(ctx, name, edit); err != nil {
+	if err := c.store.change(ctx, name, choose); err != nil {
 		return fmt.Errorf("schedule %q: %w", name, err)
 	}
 	return nil
-}
-
-func (c *Catalog) inFile(name string) bool {
-	return slices.ContainsFunc(c.file, func(e Entry) bool { return e.Name == name })
-}
-
-// merge lays the records in Redis over the file's entries, and sorts by name.
-// Where both define a name, the file's entry is the one that fires.
-func merge(file []Entry, records map[string]record) []Entry {
-	entries := slices.Clone(file)
-	inFile := make(map[string]bool, len(file))
-	for i, e := range entries {
-		inFile[e.Name] = true
-		entries[i].Paused, entries[i].since = records[e.Name].Paused, records[e.Name].Since
-	}
-	for name, r := range records {
-		if !r.defines() {
-			continue
-		}
-		e := r.entry(name)
-		if inFile[name] {
-			e.Problem = errors.New("the file has a schedule of this name, which fires instead: remove this one")
-		}
-		entries = append(entries, e)
-	}
-	slices.SortStableFunc(entries, func(a, b Entry) int { return strings.Compare(a.Name, b.Name) })
-	return entries
 }

@@ -22,13 +22,18 @@ func (t *term) claim(c *checkpoint, list *listing) error {
 	leading := &listing{partial: list.partial}
 	changed := list != t.list
 	t.list, t.leaders, t.waiting = list, map[string]bool{}, false
+	named := map[string]bool{} // a scheduler has one schedule of each name
 	for _, e := range list.entries {
+		if named[e.Name] {
+			continue
+		}
 		if ours, err := t.ours(e); err != nil {
 			return err
 		} else if !ours {
-			t.waiting = t.waiting || e.foreign != nil
+			t.waiting = t.waiting || e.foreign
 			continue
 		}
+		named[e.Name] = true
 		p := c.post(e, list.hasQueue)
 		mine[p] = true
 		if p.Leader != "" && p.Leader != t.id {
@@ -71,7 +76,10 @@ func (t *term) dismissDead(c *checkpoint) (err error) {
 // ours reports whether this scheduler can fire an entry. One in Redis that was
 // added for queues outside the file is another application's while any of them exists.
 func (t *term) ours(e Entry) (bool, error) {
-	for _, queue := range e.foreign {
+	if !e.foreign {
+		return e.Problem == nil, nil
+	}
+	for _, queue := range e.Queues {
 		_, exists, err := t.presence.inspect(queue)
 		if exists || broker.HasCode(err, amqp.AccessRefused) {
 			return false, nil

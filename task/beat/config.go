@@ -31,6 +31,9 @@ type Config struct {
 	// Group, if set, gives schedulers a checkpoint and entries in Redis of their
 	// own. Those of different groups know nothing of each other.
 	Group string
+	// AddedFor, if set, has a Catalog work on the entries in Redis that were added
+	// for this queue, such as one that the file no longer has. A Scheduler ignores it.
+	AddedFor string
 	// TLS is used for amqps:// URLs.
 	TLS *tls.Config
 	// Logger is slog.Default() if nil.

@@ -41,14 +41,17 @@ type Entry struct {
 	// The rest is filled in by [Catalog.List].
 	Source Source
 	Paused bool
+	// Queues are where the file routes the task, or for an entry in Redis where
+	// it was routed when the entry was added. They tell applications apart.
+	Queues []string
 	// Problem says why the entry cannot fire, if it cannot.
 	Problem error
 
 	since time.Time // when it was added or resumed; zero if that is not known
 	times timetable
-	// reaches is where the file routes the task. foreign is where it was routed
-	// when the entry was added to Redis, if the file has none of those queues.
-	reaches, foreign []string
+	// reaches is where a scheduler's file routes the task.
+	reaches []string
+	foreign bool // the file has none of Queues
 }
 
 // Next returns up to n firings after the given time, in the entry's time zone.
@@ -117,7 +120,7 @@ func fileEntries(topo *topology.Topology) []Entry {
 	}
 	entries := make([]Entry, len(topo.Schedules))
 	for i, s := range topo.Schedules {
-		e := Entry{Name: s.Name, Cron: s.Cron, Every: s.Every, Task: s.Task, Source: File}
+		e := Entry{Name: s.Name, Cron: s.Cron, Every: s.Every, Task: s.Task, Source: File, Queues: reached(topo, s.Task)}
 		if s.Cron != "" {
 			e.Timezone = s.Location.String()
 		}

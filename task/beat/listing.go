@@ -18,14 +18,10 @@ const (
 
 // listing is the schedules at one moment. It never changes.
 type listing struct {
-	entries  []Entry
-	partial  bool // there is a Redis, which has not answered yet
-	topology *topology.Topology
-}
-
-func (l *listing) hasQueue(name string) bool {
-	_, ok := l.topology.Queue(name)
-	return ok
+	application
+	// entries has the application's own first, and then those of other applications.
+	entries []Entry
+	partial bool // there is a Redis, which has not answered yet
 }
 
 // follower keeps a listing current as the file and Redis change. While Redis is
@@ -39,7 +35,7 @@ type follower struct {
 
 	mu       sync.Mutex
 	topology *topology.Topology
-	records  map[string]record
+	records  map[string]namesakes
 	current  *listing
 	failure  error
 }
@@ -65,14 +61,12 @@ func (f *follower) setFile(topo *topology.Topology) {
 
 // publish is called with mu held.
 func (f *follower) publish() {
-	f.current = &listing{entries: merge(fileEntries(f.topology), f.records), partial: f.store != nil && f.records == nil, topology: f.topology}
+	app := newApplication(f.topology)
+	f.current = &listing{application: app, entries: slices.Concat(app.merge(f.records)), partial: f.store != nil && f.records == nil}
 	for i := range f.current.entries {
 		e := &f.current.entries[i]
 		e.reaches = reached(f.topology, e.Task)
-		if added := f.records[e.Name].Queues; e.Source == Redis && !slices.ContainsFunc(added, f.current.hasQueue) {
-			e.foreign = added
-		}
-		if e.Problem != nil {
+		if e.Problem != nil && !e.foreign {
 			f.log.Error("a schedule cannot fire", "schedule", e.Name, "source", e.Source, "error", e.Problem)
 		}
 	}
@@ -88,7 +82,7 @@ func (f *follower) follow(ctx context.Context) {
 func (f *follower) poll(ctx context.Context) {
 	bounded, cancel := context.WithTimeout(ctx, redisTimeout)
 	defer cancel()
-	var records map[string]record
+	var records map[string]namesakes
 	revision, err := f.store.revision(bounded)
 	if err == nil && (revision != f.revision || f.listing().partial) {
 		records, err = f.store.read(bounded)
