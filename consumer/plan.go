@@ -2,8 +2,8 @@ package consumer
 
 import (
 	"cmp"
+	"context"
 	"fmt"
-	"math"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -27,6 +27,9 @@ type plan struct {
 	options
 	topology *topology.Topology // nil if the consumer has none
 	queue    *topology.Queue
+	settings topology.QueueSettings // as far as the topology tells
+	parks    *topology.Parking      // likewise; nil if it names no place
+	live     *liveSettings
 	limiter  *rate.Limiter // nil without a rate limit
 	maxHold  time.Duration
 	maxWait  time.Duration // of a fetched message for a handler, before it is fetched anew
@@ -37,10 +40,16 @@ func newPlan(topo *topology.Topology, name string, o options) (*plan, error) {
 		return nil, fmt.Errorf("a queue name has 1 to %d bytes, and this one has %d", wire.MaxName, len(name))
 	}
 	q := &topology.Queue{Name: name, External: true, DeadLetter: topology.DeadLetter{Mode: topology.None}}
+	var settings topology.QueueSettings
+	var parks *topology.Parking
 	if topo != nil {
 		var ok bool
 		if q, ok = topo.Queue(name); !ok {
 			return nil, fmt.Errorf("the topology has no queue %q: add it under `queues`, with `external: true` if someone else declares it", name)
+		}
+		settings = topo.Settings(q)
+		if parking, ok := topo.Parking(q); ok {
+			parks = &parking
 		}
 	}
 	o.concurrency = cmp.Or(o.concurrency, q.Concurrency, topology.Concurrency{Min: 1, Max: 1})
@@ -55,10 +64,10 @@ func newPlan(topo *topology.Topology, name string, o options) (*plan, error) {
 		return nil, fmt.Errorf("queue %q is not a stream, so it has no offsets", name)
 	}
 	timeout := consumerTimeout
-	if ms, ok := wire.Int(q.Arguments["x-consumer-timeout"]); ok && ms > 0 {
-		timeout = time.Duration(min(ms, math.MaxInt32)) * time.Millisecond
+	if own := settings.ConsumerTimeout.Value; own > 0 {
+		timeout = own
 	}
-	p := &plan{options: o, topology: topo, queue: q, maxHold: min(maxHold, timeout/2), maxWait: timeout / 6}
+	p := &plan{options: o, topology: topo, queue: q, settings: settings, parks: parks, maxHold: min(maxHold, timeout/2), maxWait: timeout / 6}
 	if limit := q.RateLimit; limit.Count > 0 {
 		perSecond := limit.Count / limit.Per.Seconds()
 		// Timers are too coarse to pace each message of a high rate, so those get 10 ms of slack.
@@ -88,13 +97,24 @@ func (p *plan) resizable() bool { return !p.exclusive() && !p.stream() }
 func (p *plan) exclusive() bool { return p.queue.SingleActiveConsumer && !p.stream() }
 
 // parking returns the exchange that takes this queue's failed messages, and
-// the key that it wants, if any.
+// the key that it wants, if any. It does not block.
 func (p *plan) parking() (exchange, key string, ok bool) {
-	if dead, ok := p.queue.DeadQueue(); ok {
-		return topology.Inlet(dead), "", true
+	place := p.parks
+	if place == nil && p.live != nil {
+		place = p.live.parking.Load()
 	}
-	custom := p.queue.DeadLetter
-	return custom.Exchange, custom.Key, custom.Mode == topology.Custom
+	if place == nil {
+		return "", "", false
+	}
+	return place.Exchange, place.Key, true
+}
+
+// askBroker looks for a dead-letter exchange and a delivery limit on the broker,
+// if the topology names no place to park. It may block for a few seconds.
+func (p *plan) askBroker(ctx context.Context) {
+	if p.parks == nil && p.live != nil && !p.stream() {
+		p.live.refresh(ctx)
+	}
 }
 
 // returns is how often a quorum queue has taken a message back. On a classic
@@ -106,10 +126,10 @@ func (p *plan) returns(d *delivery) (n int64, counted bool) {
 	return wire.Int(d.Headers["x-delivery-count"])
 }
 
-// deadLetters reports whether the broker parks a message that the queue gives up.
+// deadLetters reports whether the broker is sure to park a message that the queue
+// gives up. Only an argument makes it so: another policy can replace a policy at any time.
 func (p *plan) deadLetters() bool {
-	_, ok := p.queue.Arguments["x-dead-letter-exchange"]
-	return ok
+	return p.settings.DeadLetterExchange.Layer == topology.FromArgument
 }
 
 // returnLimit is how often a message may have gone back to a quorum queue
@@ -124,7 +144,13 @@ func (p *plan) returnLimit() int64 {
 
 // spareReturns is half of the queue's delivery limit, which by default is 20.
 func (p *plan) spareReturns() int64 {
-	if limit, ok := wire.Int(p.queue.Arguments["x-delivery-limit"]); ok && limit >= 0 {
+	limit, known := p.settings.DeliveryLimit.Value, p.settings.DeliveryLimit.IsSet()
+	if p.live != nil {
+		if live := p.live.deliveryLimit.Load(); live != nil {
+			limit, known = *live, true
+		}
+	}
+	if known && limit >= 0 {
 		return max(limit/2, 1)
 	}
 	return 10

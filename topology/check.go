@@ -64,16 +64,15 @@ func CheckFS(fsys fs.FS, options CheckOptions, paths ...string) (*Report, error)
 type checker struct {
 	*report
 	*Topology
-	broker   version
-	policies *PolicySet
+	broker version
 	// sparse routes as the router does, but to only one of the queues that are
 	// bound alike. It tells whether a message arrives without listing a broadcast.
 	sparse   *routing.Table
 	outgoing map[string][]int // places in objects.Bindings, by source
 	// selective holds the exchanges with a binding that takes only some messages.
 	selective map[string]bool
-	// applied holds the definition of the policy that each queue of the file gets.
-	applied map[string]map[string]any
+	// settings holds what is in force for each queue of the file.
+	settings map[string]QueueSettings
 	// ways is nil until fateOf has used up hopsLeft.
 	ways     *ways
 	hopsLeft int
@@ -81,8 +80,8 @@ type checker struct {
 
 func newChecker(r *report, t *Topology, broker version) *checker {
 	c := &checker{
-		report: r, Topology: t, broker: broker, policies: NewPolicySet(t.objects.Policies), sparse: t.tableWithout(t.repeatedBindings()),
-		outgoing: t.objects.bindingsBySource(), selective: map[string]bool{}, applied: map[string]map[string]any{},
+		report: r, Topology: t, broker: broker, sparse: t.tableWithout(t.repeatedBindings()),
+		outgoing: t.objects.bindingsBySource(), selective: map[string]bool{}, settings: make(map[string]QueueSettings, len(t.Queues)),
 		hopsLeft: 8 * len(t.objects.Bindings),
 	}
 	for _, b := range t.objects.Bindings {
@@ -90,13 +89,8 @@ func newChecker(r *report, t *Topology, broker version) *checker {
 			c.selective[b.Source] = true
 		}
 	}
-	for _, q := range t.objects.Queues {
-		if q.Generated() {
-			continue
-		}
-		if applied := c.policies.ForQueue(q); len(applied) > 0 {
-			c.applied[q.Name] = applied[0].Definition
-		}
+	for _, q := range t.Queues {
+		c.settings[q.Name] = t.Settings(q)
 	}
 	return c
 }
@@ -184,14 +178,6 @@ func matchesAll(pattern string) bool {
 func (t *Topology) opaque(e routing.Exchange) bool {
 	declared, ok := t.exchanges[e.Name]
 	return !e.Kind.Predictable() || ok && declared.External && declared.has("external")
-}
-
-// effective returns a queue's argument, or else what its policy sets in its place.
-func (c *checker) effective(q *Queue, argument string) any {
-	if own, ok := q.Arguments[argument]; ok {
-		return own
-	}
-	return c.applied[q.Name][strings.TrimPrefix(argument, "x-")]
 }
 
 // quoteAll lists names in a message, and cuts a long list short.

@@ -66,7 +66,7 @@ func TestEachRuleCanBeSilenced(t *testing.T) {
 		"error name-collision":      routed + "exchanges: {q.in: {type: fanout, @}}",
 		"error refused-setting":     "exchanges: {amq.mine: {type: fanout, @}}",
 		"error unroutable-task":     "routes: {task: a, exchange: amq.topic, @}",
-		"error policy-conflict":     routed + "policies: {p: {pattern: q, definition: {expires: 9}, @}}",
+		"error policy-conflict":     routed + "policies: {p: {pattern: dead, definition: {expires: 9}, @}}",
 		"error unroutable-schedule": "schedules: {s: {every: 1s, task: a, @}}",
 		"error failed-test":         routed + "tests: {task: a, reaches: [], @}",
 		"warning catch-all-only":    "queues: {q: {bindings: {exchange: amq.topic, keys: [b, '#']}}}\nroutes: {task: a, exchange: amq.topic, @}",
@@ -82,7 +82,7 @@ func TestEachRuleCanBeSilenced(t *testing.T) {
 		"warning unknown-argument":  "queues: {q: {arguments: {x-own: 1}, " + fed + ", @}}",
 		"warning delivery-limit":    "queues: {q: {dead_letter: none, " + fed + ", @}}",
 		"warning message-loss":      "queues: {q: {overflow: unset, " + fed + ", @}}",
-		"warning shadowed-policy":   routed + "policies: {a: {pattern: ^q$, definition: {expires: 9}}, b: {pattern: ^q$, definition: {expires: 8}, @}}",
+		"warning shadowed-policy":   routed + "policies: {a: {pattern: ^q$, definition: {target-group-size: 9}}, b: {pattern: ^q$, definition: {target-group-size: 8}, @}}",
 		"warning broker-version":    "queues: {q: {bindings: {exchange: amq.topic, keys: '#.a.#.b.#', @}}}",
 		"warning day-or-weekday":    routed + "schedules: {s: {cron: 0 0 1 * 1, task: a, @}}",
 	}
@@ -98,10 +98,19 @@ func TestBrokerVersion(t *testing.T) {
 	t.Parallel()
 	const refused = "error broker-version"
 	for _, c := range []struct{ keys, version, want string }{
-		{"type: classic, durable: false", "", "warning broker-version"},
-		{"type: classic, durable: false", "4.2", ""},
-		{"type: classic, durable: false", "4.3", refused},
-		{"type: classic, arguments: {x-queue-mode: lazy}", "v4", refused},
+		{"type: classic, durable: false, ignore: message-loss", "", "warning broker-version"},
+		{"type: classic, durable: false, ignore: message-loss", "4.2", ""},
+		{"type: classic, durable: false, ignore: message-loss", "4.3", refused},
+		{"type: classic, arguments: {x-queue-mode: lazy}", "v4", "warning broker-version"},
+		{"type: classic, arguments: {x-queue-mode: lazy}", "4.2", ""},
+		{"type: classic, timeout: 2h", "4.3", ""},
+		{"type: classic, arguments: {x-consumer-timeout: 60000}", "4.3.1", ""},
+		{"type: classic, arguments: {x-consumer-timeout: 60000}", "4.3.2", refused},
+		{"type: classic, arguments: {x-delayed-retry-min: 1}", "4.2", "warning ignored-setting"},
+		{"type: classic, arguments: {x-delayed-retry-min: 1}", "4.3", refused},
+		{"type: stream, arguments: {x-consumer-disconnected-timeout: 1}", "4.3.5-rc.1", refused},
+		{"arguments: {x-delayed-retry-type: failed}", "4.2", refused},
+		{"arguments: {x-delayed-retry-type: failed}", "4.3", ""},
 		{"bindings: {exchange: amq.topic, keys: '#.#.#'}", "4.3.4", ""},
 		{"bindings: {exchange: amq.topic, keys: '#.#.#'}", "4.3", refused},
 		{"delivery_limit: -1", "3.13", refused},
@@ -116,6 +125,37 @@ func TestBrokerVersion(t *testing.T) {
 		if _, err := topology.Check(topology.CheckOptions{BrokerVersion: version}, "../examples/topology.yaml"); err == nil {
 			t.Errorf("version %q is accepted", version)
 		}
+	}
+}
+
+func TestPoliciesByBrokerVersion(t *testing.T) {
+	t.Parallel()
+	long := "pattern: " + strings.Repeat("a", 4097) + ", definition: {max-length: 1}"
+	for _, c := range []struct{ policy, version, want string }{
+		{long, "4.3", ""},
+		{long, "4.4", "error broker-version"},
+		{`pattern: '^(\w+\.?)*$', definition: {max-length: 1}`, "4.4", "warning broker-version"},
+		{`pattern: '^(\w+\.)*x.*$', definition: {max-length: 1}`, "4.4", ""},
+		{"pattern: a, definition: {delayed-retry-type: failed}", "4.2", "error broker-version"},
+		{"pattern: a, definition: {delayed-retry-type: failed}", "4.3", ""},
+	} {
+		equal(t, fmt.Sprintf("%.60s on %s", c.policy, c.version), findings(check(t, c.version, "policies: {p: {"+c.policy+"}}")), c.want)
+	}
+}
+
+func TestOnlyQuorumQueuesKeepAConsumerTimeoutFrom43(t *testing.T) {
+	t.Parallel()
+	queues := parse(t, "defaults: {timeout: 1h, dead_letter: none}\nqueues: {classic: {type: classic}, quorum: {}}").Objects().Queues
+	for version, want := range map[string][]string{
+		"": {"classic", "quorum"}, "3.13.7": {"classic", "quorum"}, "4.2.5": {"classic", "quorum"}, "4.3.0": {"quorum"}, "4.4.1+2.gabc": {"quorum"},
+	} {
+		var got []string
+		for _, q := range queues {
+			if q.ForBroker(version).Arguments["x-consumer-timeout"] == int64(7_260_000) {
+				got = append(got, q.Name)
+			}
+		}
+		equal(t, "on "+version, got, want)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 var (
 	fileKeys = []string{
 		"version", "vhost", "defaults", "exchanges", "queues", "routes", "policies", "owns", "delayed_delivery", "schedules", "tests",
+		"accept_hazards",
 	}
 	delayedKeys = []string{"max"}
 	routeKeys   = []string{"task", "exchange", "queue", "key", "ignore"}
@@ -46,6 +47,10 @@ func (l *loader) decode(documents []value) {
 		for _, v := range file.get("tests").list() {
 			t.Tests = append(t.Tests, decodeTest(v))
 		}
+	}
+	t.indexPolicies()
+	for _, file := range files {
+		l.decodeAccepted(file.get("accept_hazards"))
 	}
 }
 

@@ -127,7 +127,7 @@ func (q *Queue) addSafeArguments(overflow, strategy, limit bool) {
 	}
 	q.Arguments[arg.QueueType] = string(q.Type)
 	add(q.DeadLetter.Mode == Auto, arg.DeadExchange, Inlet(deadName(q.Name)))
-	deadLetters := q.Type == Quorum && q.DeadLetter.Mode != None
+	deadLetters := q.Type == Quorum && (q.DeadLetter.Mode == Auto || q.DeadLetter.Mode == Custom)
 	add(overflow && (deadLetters || q.hasLengthLimit()), arg.Overflow, arg.RejectPublish)
 	add(strategy && deadLetters && q.Arguments[arg.Overflow] == arg.RejectPublish, arg.DeadStrategy, arg.AtLeastOnce)
 	add(limit && deadLetters && q.DeadLetter.Mode == Auto, arg.DeliveryLimit, backstopLimit)
@@ -167,8 +167,10 @@ func (q *Queue) decodeDeadLetter(v value, arguments *arguments) (keepsStrategy b
 		}
 	case v.is("none"):
 		q.DeadLetter.Mode = None
+	case v.is("policy"):
+		q.DeadLetter.Mode = ByPolicy
 	case !v.is("auto"):
-		v.reject("dead_letter is not auto, none or a mapping", "write auto, none, or {exchange: NAME}")
+		v.reject("dead_letter is not auto, none, policy or a mapping", "write auto, none, policy, or {exchange: NAME}")
 	}
 	return true
 }

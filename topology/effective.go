@@ -25,15 +25,16 @@ func (o *Objects) Resolver() *Resolver {
 }
 
 // Resolver returns the resolver for the file's own policies. A broker may have others.
-func (t *Topology) Resolver() *Resolver {
-	t.resolverOnce.Do(func() {
-		var o Objects
-		for _, p := range t.Policies {
-			o.Policies = append(o.Policies, p.PolicyObject)
-		}
-		t.resolver = o.Resolver()
-	})
-	return t.resolver
+func (t *Topology) Resolver() *Resolver { return t.resolver }
+
+// indexPolicies runs once the policies of all the files are decoded.
+func (t *Topology) indexPolicies() {
+	var o Objects
+	t.policies = make(map[string]*Policy, len(t.Policies))
+	for _, p := range t.Policies {
+		t.policies[p.Name], o.Policies = p, append(o.Policies, p.PolicyObject)
+	}
+	t.resolver = o.Resolver()
 }
 
 // Settings returns what holds for a queue of the file under the file's own policies.

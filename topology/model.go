@@ -6,7 +6,6 @@
 package topology
 
 import (
-	"sync"
 	"time"
 
 	"github.com/amqproute/amqproute/routing"
@@ -24,6 +23,8 @@ type Topology struct {
 	Tests     []*Test
 	// Owns holds globs for the undeclared names that pruning may delete.
 	Owns []string
+	// AcceptedHazards holds the entries of accept_hazards.
+	AcceptedHazards []Source
 	// MaxDelay is delayed_delivery.max, or 0 without delayed delivery.
 	MaxDelay time.Duration
 	// Files lists the files that were read.
@@ -34,9 +35,8 @@ type Topology struct {
 	objects   *Objects
 	written   map[int]*Binding // the file's bindings, by their place in objects.Bindings
 	router    *routing.Table
-
-	resolverOnce sync.Once
-	resolver     *Resolver
+	policies  map[string]*Policy
+	resolver  *Resolver
 }
 
 // Queue returns a queue of the file. Generated queues are in [Topology.Objects].
@@ -120,9 +120,10 @@ type DeadLetterMode int
 
 // The forms of dead_letter.
 const (
-	Auto   DeadLetterMode = iota // to the generated dead queue
-	None                         // the queue has no dead-letter exchange of ours
-	Custom                       // to an exchange that the file names
+	Auto     DeadLetterMode = iota // to the generated dead queue
+	None                           // the queue has no dead-letter exchange of ours
+	Custom                         // to an exchange that the file names
+	ByPolicy                       // to the exchange that a policy gives it
 )
 
 // DeadLetter is a queue's dead_letter setting. Streams and external queues

@@ -186,7 +186,8 @@ var policyKeyTypes = map[string][]QueueType{
 	"dead-letter-exchange": notStream, "dead-letter-routing-key": notStream,
 
 	"dead-letter-strategy": onlyQuorum, "delivery-limit": onlyQuorum, "target-group-size": onlyQuorum,
-	"max-in-memory-length": onlyQuorum, "max-in-memory-bytes": onlyQuorum,
+	"max-in-memory-length": onlyQuorum, "max-in-memory-bytes": onlyQuorum, "consumer-disconnected-timeout": onlyQuorum,
+	"delayed-retry-type": onlyQuorum, "delayed-retry-min": onlyQuorum, "delayed-retry-max": onlyQuorum,
 
 	"queue-mode": onlyClassic, "queue-master-locator": onlyClassic,
 	"ha-mode": onlyClassic, "ha-params": onlyClassic, "ha-sync-mode": onlyClassic, "ha-sync-batch-size": onlyClassic,

@@ -1,15 +1,15 @@
 package topology
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
-	"time"
+	"slices"
 
 	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
-// PolicyConflict is a policy setting that defeats a retry, delay or dead queue.
+// PolicyConflict is a policy setting that defeats a retry, delay or dead queue,
+// or by which a policy from outside the file deletes the messages of a queue.
 type PolicyConflict struct {
 	Queue  string
 	Policy string
@@ -17,129 +17,129 @@ type PolicyConflict struct {
 	Operator bool
 	// Key is the setting, and Effect what it does to the queue.
 	Key, Effect string
-	// Drops is set if messages can be lost, and not merely come early or changed.
+	// Drops is set if messages can be lost, or hidden from whoever looks for them.
+	// Without it they come early or changed, or are lost only in a rare case.
 	Drops bool
 }
 
-// String says what is wrong in one sentence.
-func (c PolicyConflict) String() string {
-	kind := "policy"
+// Source returns the setting at fault.
+func (c PolicyConflict) Source() Source {
 	if c.Operator {
-		kind = "operator policy"
+		return Source{FromOperatorPolicy, c.Policy, c.Key}
 	}
-	return fmt.Sprintf("%s %q sets %s on queue %q, which %s", kind, c.Policy, c.Key, c.Queue, c.Effect)
+	return Source{FromPolicy, c.Policy, c.Key}
 }
 
-// Fix says how to end the conflict.
+// String says what is wrong in one sentence.
+func (c PolicyConflict) String() string { return describeHarm(c.Source(), c.Queue, c.Effect) }
+
+// Fix says how the policy's owner ends the conflict.
 func (c PolicyConflict) Fix() string {
 	return fmt.Sprintf("remove %s, or narrow the pattern so that it does not match ^%s$", c.Key, regexp.QuoteMeta(c.Queue))
 }
 
-// PolicyConflicts returns, for each queue of the topology, the first way in which
-// the given policies and operator policies would defeat its retries, its delays
-// or its dead queue. Pass all that the vhost will have, the file's included.
-// The error is that of [PolicySet.Err], and the conflicts are good without it.
+// PolicyConflicts returns, queue by queue, the conflicts that the given policies
+// and operator policies would cause, less those that the file accepts. Pass all
+// that the vhost will have, the file's included. The error is that of
+// [Resolver.Err], and the conflicts are good without it.
 func (t *Topology) PolicyConflicts(policies, operatorPolicies []PolicyObject) ([]PolicyConflict, error) {
-	regular, operator := NewPolicySet(policies), NewPolicySet(operatorPolicies)
-	return t.policyConflicts(regular, operator), cmp.Or(regular.Err(), operator.Err())
+	resolver := (&Objects{Policies: policies, OperatorPolicies: operatorPolicies}).Resolver()
+	return t.policyConflicts(resolver), resolver.Err()
 }
 
-func (t *Topology) policyConflicts(regular, operator *PolicySet) []PolicyConflict {
-	var conflicts []PolicyConflict
+func (t *Topology) policyConflicts(resolver *Resolver) (conflicts []PolicyConflict) {
+	if len(resolver.policies.all)+len(resolver.operatorPolicies.all) == 0 {
+		return nil
+	}
 	for _, q := range t.objects.Queues {
-		if !q.Generated() && (q.External || t.queues[q.Name].DeadLetter.Mode != Auto) {
+		if q.External {
 			continue
 		}
-		var worst PolicyConflict
-		for _, p := range orNone(regular.ForQueue(q)) {
-			for _, o := range orNone(operator.ForQueue(q)) {
-				if c := (policyPair{p, o}).conflict(q); worst.Key == "" || c.Drops && !worst.Drops {
-					worst = c
-				}
+		first := len(conflicts)
+		note := func(s Source, effect string, drops bool) {
+			repeated := slices.ContainsFunc(conflicts[first:], func(c PolicyConflict) bool { return c.Source() == s })
+			if s.ByPolicy() && !repeated && !t.Accepts(s) {
+				conflicts = append(conflicts, PolicyConflict{q.Name, s.Policy, s.Layer == FromOperatorPolicy, s.Key, effect, drops})
 			}
 		}
-		if worst.Key != "" {
-			conflicts = append(conflicts, worst)
+		for _, s := range resolver.QueueOutcomes(q) {
+			if q.Generated() {
+				harmToGeneratedQueue(q, s, note)
+			} else {
+				t.harmToDeclaredQueue(t.queues[q.Name], s, note)
+			}
 		}
 	}
 	return conflicts
 }
 
-func orNone(policies []*PolicyObject) []*PolicyObject {
-	if len(policies) == 0 {
-		return []*PolicyObject{{}}
+// noteHarm takes a setting that harms a queue, and passes over one that no policy gives.
+type noteHarm func(s Source, effect string, drops bool)
+
+// harmToDeclaredQueue leaves out the loss that the file chooses with a policy of
+// its own, which is for the rules of [Check] to point out.
+func (t *Topology) harmToDeclaredQueue(q *Queue, s QueueSettings, note noteHarm) {
+	if q.DeadLetter.Mode == Auto || t.IsForeign(s.Overflow.Source) {
+		harmToDeadLettering(s, note)
 	}
-	return policies
-}
-
-// policyPair is what applies to one queue: an operator policy on top of a policy.
-type policyPair struct{ regular, operator *PolicyObject }
-
-// get returns the value in force. Of two numbers the lower wins, and otherwise
-// the operator's.
-func (p policyPair) get(key string) (content any, fromOperator bool) {
-	ours, theirs := p.regular.Definition[key], p.operator.Definition[key]
-	a, ourNumber := ours.(int64)
-	b, theirNumber := theirs.(int64)
-	if theirs == nil || ourNumber && theirNumber && a >= 0 && (a < b || b < 0) {
-		return ours, false
-	}
-	return theirs, true
-}
-
-func (p policyPair) has(key string) bool {
-	content, _ := p.get(key)
-	return content != nil
-}
-
-// lowers reports whether the pair sets a number below the queue's own argument.
-func (p policyPair) lowers(q QueueObject, key string) (int64, bool) {
-	content, _ := p.get(key)
-	n, set := content.(int64)
-	own, _ := q.Arguments["x-"+key].(int64)
-	return n, set && n >= 0 && n < own
-}
-
-func (p policyPair) conflict(q QueueObject) PolicyConflict {
-	key, effect, drops := p.harm(q)
-	c := PolicyConflict{Queue: q.Name, Policy: p.regular.Name, Key: key, Effect: effect, Drops: drops}
-	if _, c.Operator = p.get(key); c.Operator {
-		c.Policy = p.operator.Name
-	}
-	return c
-}
-
-func (p policyPair) harm(q QueueObject) (key, effect string, drops bool) {
-	overflow, _ := p.get("overflow") // on a quorum queue, it beats the argument
-	switch {
-	case q.Arguments[arg.DeadStrategy] == arg.AtLeastOnce && overflow != nil && overflow != arg.RejectPublish:
-		return "overflow", "turns at-least-once dead-lettering off, so messages can be dropped on the way", true
-	case !q.Generated():
-		return "", "", false
-	case p.has("expires"):
-		return "expires", "deletes the queue with its messages, since it has no consumer", true
-	case q.Role == RoleDead:
-		return p.harmToDeadQueue(q, cmp.Or(overflow, q.Arguments[arg.Overflow]) == arg.RejectPublish)
-	case p.has("dead-letter-routing-key"):
-		return "dead-letter-routing-key", "replaces the routing key of the messages that wait there", false
-	}
-	if ttl, lower := p.lowers(q, "message-ttl"); lower {
-		return "message-ttl", "cuts its delay to " + FormatDuration(time.Duration(ttl)*time.Millisecond), false
-	}
-	return "", "", false
-}
-
-func (p policyPair) harmToDeadQueue(q QueueObject, rejects bool) (key, effect string, drops bool) {
-	if p.has("message-ttl") {
-		return "message-ttl", "expires parked messages", true
-	}
-	for _, key := range []string{"max-length", "max-length-bytes"} {
-		if p.has(key) && !rejects {
-			return key, "drops the oldest parked messages unless overflow is reject-publish", true
+	for _, l := range s.losses() {
+		if t.IsForeign(l.Source) {
+			note(l.Source, l.effect, l.kind != lossAtRestart && l.kind != lossByRetention)
 		}
 	}
-	if limit, lower := p.lowers(q, "delivery-limit"); lower {
-		return "delivery-limit", fmt.Sprintf("drops a parked message once it has been listed more than %d times", limit), true
+}
+
+func harmToDeadLettering(s QueueSettings, note noteHarm) {
+	if s.DeadLetterExchange.IsSet() && s.DeadLetterStrategy.Value == arg.AtLeastOnce && !s.AtLeastOnce() {
+		note(s.Overflow.Source, "turns at-least-once dead-lettering off, so messages can be dropped on the way", true)
 	}
-	return "", "", false
+}
+
+func harmToGeneratedQueue(q QueueObject, s QueueSettings, note noteHarm) {
+	harmToDeadLettering(s, note)
+	note(s.Expires.Source, "deletes the queue with its messages, since it has no consumer", true)
+	if q.Role != RoleDead {
+		note(s.DeadLetterKey.Source, "replaces the routing key of the messages that wait there", false)
+		if s.MessageTTL.ByPolicy() {
+			note(s.MessageTTL.Source, "cuts its delay to "+FormatDuration(s.MessageTTL.Value), false)
+		}
+		return
+	}
+	note(s.MessageTTL.Source, "expires parked messages", true)
+	if s.DropsWhenFull() {
+		note(s.limitSource(), "drops the oldest parked messages unless overflow is reject-publish", true)
+	}
+	if limit := s.DeliveryLimit; limit.ByPolicy() {
+		note(limit.Source, fmt.Sprintf("drops a parked message once it has been listed more than %d times", limit.Value), true)
+	}
+	if s.hidesReturns() {
+		note(s.DelayedRetry.Source, "hides parked messages from the next list or replay once they have been listed", true)
+	}
+}
+
+// Doubts describes what the broker does with a queue of the file, unknown to the
+// file, where that is not amqproute's to refuse: the settings by which an external
+// queue deletes messages, and a dead_letter: policy that no policy backs. live is
+// the queue as the broker has it, or will.
+func (t *Topology) Doubts(resolver *Resolver, live QueueObject) (doubts []string) {
+	q, declared := t.queues[live.Name]
+	if !declared || !q.External && q.DeadLetter.Mode != ByPolicy {
+		return nil
+	}
+	s := resolver.Queue(live)
+	if q.DeadLetter.Mode == ByPolicy && !s.DeadLetterExchange.IsSet() {
+		doubts = append(doubts, fmt.Sprintf("%s: %s", unbackedMessage(q), unbackedFix))
+	}
+	for _, l := range s.losses() {
+		if q.External && l.IsSet() && l.kind != lossAtRestart && l.kind != lossByRetention && !t.Accepts(l.Source) && !slices.Contains(q.ignored, ruleMessageLoss) {
+			doubts = append(doubts, fmt.Sprintf("%s: ask the queue's owner, or give it ignore: [%s]", describeHarm(l.Source, q.Name, l.effect), ruleMessageLoss))
+		}
+	}
+	return doubts
+}
+
+const unbackedFix = "add a policy with dead-letter-exchange, or write dead_letter: auto"
+
+func unbackedMessage(q *Queue) string {
+	return fmt.Sprintf("queue %q has dead_letter: policy, and no policy gives it a dead-letter exchange", q.Name)
 }

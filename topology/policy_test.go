@@ -17,12 +17,12 @@ func policies(t *testing.T, entries string) []topology.PolicyObject {
 
 func TestPolicyConflicts(t *testing.T) {
 	t.Parallel()
-	topo := parse(t, "queues: {q: {retry: {delays: 1m}}, plain: {dead_letter: none}}")
+	topo := parse(t, "queues: {q: {retry: {delays: 1m}}, plain: {external: true}}")
 	all := func(definition string) string { return "p: {pattern: '', definition: {" + definition + "}}" }
 	for _, c := range []struct{ regular, operator, want string }{
 		{all("message-ttl: 60000"), "", "q.dead message-ttl drops"},
 		{all("message-ttl: 59999"), "", "q.retry.1m message-ttl, q.dead message-ttl drops"},
-		{all("expires: 9"), "", "q.retry.1m expires drops, q.dead expires drops"},
+		{all("expires: 9"), "", "q expires drops, q.retry.1m expires drops, q.dead expires drops"},
 		{all("overflow: drop-head"), "", "q overflow drops, q.retry.1m overflow drops"},
 		{all("delivery-limit: 20"), "", "q.dead delivery-limit drops"},
 		{all("dead-letter-exchange: x"), "", ""},
@@ -30,10 +30,13 @@ func TestPolicyConflicts(t *testing.T) {
 		{all("expires: 9, queue-mode: lazy"), "", ""},
 		{"p: {pattern: dead, definition: {overflow: drop-head}}", all("max-length: 9"), "q.dead max-length drops by operator"},
 		{"", all("max-length: 9"), ""},
+		{"", all("max-length: 8000000, overflow: reject-publish"), ""},
+		{all("delayed-retry-type: returned"), "", "q.dead delayed-retry-type drops"},
+		{all("delayed-retry-type: failed"), "", ""},
 		{all("message-ttl: 70000"), all("message-ttl: 80000"), "q.dead message-ttl drops"},
-		{all("expires: 9") + ", shield: {pattern: '\\.(dead|retry)', priority: 1, definition: {target-group-size: 3}}", "", ""},
+		{all("expires: 9") + ", shield: {pattern: '\\.(dead|retry)', priority: 1, definition: {target-group-size: 3}}", "", "q expires drops"},
 		{"a: {pattern: dead, definition: {target-group-size: 3}}, tie: {pattern: dead, definition: {expires: 9}}", "", "q.dead expires drops"},
-		{"p: {pattern: '^(?!q\\.retry)', definition: {expires: 9}}", "", "q.dead expires drops"},
+		{"p: {pattern: '^(?!q\\.retry)', definition: {expires: 9}}", "", "q expires drops, q.dead expires drops"},
 		{"p: {pattern: '^Q\\.DEAD|^x', definition: {expires: 9}}, i: {pattern: '(?i)^Q\\.R', definition: {expires: 9}}", "", "q.retry.1m expires drops"},
 		{"p: {pattern: '', apply_to: classic_queues, definition: {expires: 9}}", "", ""},
 	} {
@@ -88,4 +91,60 @@ policies: {p: {pattern: "", apply_to: exchanges, definition: {alternate-exchange
 `)
 	equal(t, "by policy", topo.Router().AppendQueues(nil, "bare", "k", nil), []string{"q"})
 	equal(t, "the argument wins", topo.Router().AppendQueues(nil, "own", "k", nil), nil)
+}
+
+func TestAForeignPolicyThatDeletesMessagesIsAHazard(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ queue, definition, want string }{
+		{"dead_letter: none", "expires: 9", "expires drops"},
+		{"dead_letter: none", "message-ttl: 9", "message-ttl drops"},
+		{"dead_letter: none", "message-ttl: 9, dead-letter-exchange: x", ""},
+		{"dead_letter: none, ttl: 1ms", "message-ttl: 9", ""},
+		{"dead_letter: none", "max-length-bytes: 9", "max-length-bytes drops"},
+		{"dead_letter: none", "max-length: 9, overflow: reject-publish", ""},
+		{"dead_letter: none", "max-length: 9, overflow: reject-publish-dlx", "max-length drops"},
+		{"dead_letter: none, max_length: 9", "overflow: drop-head", "overflow drops"},
+		{"dead_letter: none, delivery_limit: -1", "delivery-limit: 3", "delivery-limit drops"},
+		{"dead_letter: {exchange: amq.fanout}", "overflow: drop-head", "overflow drops"},
+		{"dead_letter: none, type: classic", "max-length: 9, overflow: reject-publish", "max-length"},
+		{"dead_letter: none, type: classic, overflow: drop-head", "max-length: 9, overflow: reject-publish", "max-length drops"},
+		{"type: stream", "max-age: 1s", "max-age"},
+	} {
+		policy := "p: {pattern: q, definition: {" + c.definition + "}}"
+		summary := func(file string) string {
+			conflicts, _ := parse(t, "queues: {q: {"+c.queue+"}}\n"+file).PolicyConflicts(policies(t, policy), nil)
+			var got []string
+			for _, found := range conflicts {
+				got = append(got, found.Key+map[bool]string{true: " drops"}[found.Drops])
+			}
+			return strings.Join(got, ", ")
+		}
+		equal(t, c.queue+" under "+c.definition, summary(""), c.want)
+		equal(t, c.queue+" with its own "+c.definition, summary("policies: {"+policy+"}"), "")
+	}
+}
+
+func TestAcceptingAHazardCoversOneKeyOfOnePolicy(t *testing.T) {
+	t.Parallel()
+	limits := policies(t, "limits: {pattern: dead, definition: {expires: 9, message-ttl: 9}}")
+	for accepted, want := range map[string][]string{
+		"{operator_policy: limits, key: expires}": {"message-ttl"},
+		"{policy: limits, key: expires}":          {"expires", "message-ttl"},
+		"{operator_policy: other, key: expires}":  {"expires", "message-ttl"},
+	} {
+		conflicts, _ := parse(t, "queues: {q: {}}\naccept_hazards: "+accepted).PolicyConflicts(nil, limits)
+		var got []string
+		for _, c := range conflicts {
+			got = append(got, c.Key)
+		}
+		equal(t, accepted, got, want)
+	}
+	for file, want := range map[string]string{
+		"accept_hazards: {policy: p, key: x-expires}":                                                      `did you mean "expires"`,
+		"accept_hazards: {policy: p, key: expires}\npolicies: {p: {pattern: q, definition: {expires: 9}}}": "only someone else's",
+	} {
+		if _, err := topology.Parse("f.yaml", []byte(file)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want %q", file, err, want)
+		}
+	}
 }

@@ -35,7 +35,11 @@ func (c *checker) checkDeadEnds() {
 	}
 	traced := map[address]bool{} // whether it is lost; queues often share one
 	for _, q := range c.Queues {
-		exchange, deadLetters := c.effective(q, arg.DeadExchange).(string)
+		s := c.settings[q.Name]
+		exchange, deadLetters := s.DeadLetterExchange.Value, s.DeadLetterExchange.IsSet()
+		if q.DeadLetter.Mode == ByPolicy && !deadLetters && q.Type != Stream {
+			c.warn(&q.Origin, "dead_letter", ruleDeadEnd, unbackedMessage(q), unbackedFix+", or ignore this rule if the policy is someone else's")
+		}
 		at := argumentKey(arg.DeadExchange)
 		if !deadLetters || q.DeadLetter.Mode == Auto || !q.has(at) && !leads[exchange] ||
 			exchange != "" && !usable(&q.Origin, at, "dead-letter exchange", exchange) {
@@ -88,12 +92,13 @@ type address struct{ exchange, key string }
 // deadLetterAddresses returns where a queue's dead letters go. Without a fixed
 // key they keep their own, for which an example of each binding's key stands.
 func (c *checker) deadLetterAddresses(q *Queue) []address {
-	exchange, deadLetters := c.effective(q, arg.DeadExchange).(string)
-	if !deadLetters {
+	s := c.settings[q.Name]
+	exchange := s.DeadLetterExchange.Value
+	if !s.DeadLetterExchange.IsSet() {
 		return nil
 	}
-	if key, fixed := c.effective(q, arg.DeadKey).(string); fixed || c.kind(exchange) == routing.Fanout {
-		return []address{{exchange, key}}
+	if s.DeadLetterKey.IsSet() || c.kind(exchange) == routing.Fanout {
+		return []address{{exchange, s.DeadLetterKey.Value}}
 	}
 	var addresses []address
 	for _, b := range q.Bindings {
@@ -137,7 +142,7 @@ const finished = -1
 
 func (s *cycleSearch) visit(name string) {
 	q, declared := s.queues[name]
-	if !declared || s.effective(q, arg.TTL) == nil {
+	if !declared || !s.settings[name].MessageTTL.IsSet() {
 		return
 	}
 	if start, seen := s.depth[name]; seen {

@@ -12,9 +12,8 @@ func (c *checker) checkPolicies() {
 	if len(c.Policies) == 0 {
 		return
 	}
-	byName := make(map[string]*Policy, len(c.Policies))
+	set := c.resolver.policies
 	for _, p := range c.Policies {
-		byName[p.Name] = p
 		c.checkDefinition(p)
 	}
 	// The first object that shows a fault of a policy stands for all the others.
@@ -23,7 +22,7 @@ func (c *checker) checkPolicies() {
 	once := func(severity Severity, policy, key, rule, message, fix string) {
 		if f := (fault{policy, rule}); !reported[f] {
 			reported[f] = true
-			c.flag(severity, &byName[policy].Origin, key, rule, message, fix)
+			c.flag(severity, &c.policies[policy].Origin, key, rule, message, fix)
 		}
 	}
 	shadowed := func(kind, name string, candidates []*PolicyObject) {
@@ -34,14 +33,14 @@ func (c *checker) checkPolicies() {
 		}
 	}
 	for _, e := range c.Exchanges {
-		shadowed("exchange", e.Name, c.policies.matching(e.Name, "exchanges"))
+		shadowed("exchange", e.Name, set.matching(e.Name, "exchanges"))
 	}
 	for _, q := range c.objects.Queues {
 		if q.Generated() {
 			continue
 		}
-		shadowed("queue", q.Name, c.policies.queueCandidates(q))
-		for _, p := range c.policies.matching(q.Name, "queues", q.Type.policyTarget()) {
+		shadowed("queue", q.Name, set.queueCandidates(q))
+		for _, p := range set.matching(q.Name, "queues", q.Type.policyTarget()) {
 			if key := p.keyUnfitFor(q.Type); key != "" {
 				once(SeverityWarning, p.Name, "definition", ruleIgnoredSetting,
 					fmt.Sprintf("the broker skips this whole policy on %q, because a %s queue has no %s", q.Name, q.Type, key),
@@ -49,12 +48,12 @@ func (c *checker) checkPolicies() {
 			}
 		}
 	}
-	for _, conflict := range c.policyConflicts(c.policies, NewPolicySet(nil)) {
+	for _, conflict := range c.policyConflicts(c.resolver) {
 		once(SeverityError, conflict.Policy, "pattern", rulePolicyConflict, conflict.String(), conflict.Fix())
 	}
-	for _, p := range c.policies.all {
+	for _, p := range set.all {
 		if err := p.err(); err != nil {
-			c.fail(&byName[p.Name].Origin, "pattern", ruleRefused, "the pattern cannot be evaluated: "+err.Error(),
+			c.fail(&c.policies[p.Name].Origin, "pattern", ruleRefused, "the pattern cannot be evaluated: "+err.Error(),
 				`write a regular expression, not a glob: '^billing\.' matches the names that begin with "billing."`)
 		}
 	}

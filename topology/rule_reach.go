@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/amqproute/amqproute/routing"
-	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // reach holds what can receive a message, found by following bindings from each
@@ -33,10 +32,10 @@ func (c *checker) checkReachable() {
 		}
 	}
 	for _, q := range c.Queues {
-		exchange, deadLetters := c.effective(q, arg.DeadExchange).(string)
-		if key, _ := c.effective(q, arg.DeadKey).(string); deadLetters && exchange == "" {
-			r.queues[key] = true
-		} else if deadLetters {
+		s := c.settings[q.Name]
+		if exchange := s.DeadLetterExchange.Value; s.DeadLetterExchange.IsSet() && exchange == "" {
+			r.queues[s.DeadLetterKey.Value] = true
+		} else if exchange != "" {
 			r.enter(exchange, "#")
 			r.queues[c.inletOwner(exchange)] = true
 		}

@@ -78,7 +78,7 @@ var settings = map[string]setting{
 	"x-max-in-memory-length":          {nil, onlyQuorum, countForm},
 	"x-max-in-memory-bytes":           {nil, onlyQuorum, countForm},
 	"x-consumer-disconnected-timeout": {onlyQuorum, notQuorum, countForm},
-	"x-delayed-retry-type":            {onlyQuorum, notQuorum, textForm},
+	arg.DelayedRetryType:              {onlyQuorum, notQuorum, wordForm(arg.RetryDisabled, arg.RetryAll, arg.RetryFailed, arg.RetryReturned)},
 	"x-delayed-retry-min":             {onlyQuorum, notQuorum, countForm},
 	"x-delayed-retry-max":             {onlyQuorum, notQuorum, countForm},
 	"x-max-age":                       {onlyStream, nil, ageForm},

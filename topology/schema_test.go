@@ -21,7 +21,7 @@ var Silenceable = silenceable
 var keysByDefinition = map[string][]string{
 	"": fileKeys, "exchange": exchangeKeys, "binding": bindingKeys, "queue": queueKeys, "retry": retryKeys,
 	"dead_letter": deadLetterKeys, "concurrency": concurrencyKeys, "route": routeKeys, "policy": policyKeys,
-	"delayed_delivery": delayedKeys, "schedule": scheduleKeys, "test": testKeys,
+	"delayed_delivery": delayedKeys, "schedule": scheduleKeys, "test": testKeys, "accepted_hazard": acceptedKeys,
 }
 
 type schemaNode struct {
@@ -105,11 +105,13 @@ func TestSchemaAgreesWithTheLoader(t *testing.T) {
 		"routes: [{task: a}]", "routes: [{task: a, exchange: amq.topic, queue: q}]", "tests: [{task: a}]",
 		"schedules: {s: {task: a}}", "schedules: {s: {task: a, every: 1h30m, args: [1], kwargs: {a: null}}}",
 		"policies: {p: {pattern: a, definition: {}}}",
+		"accept_hazards: [{operator_policy: p, key: expires}]", "accept_hazards: {policy: p, key: expires}", "accept_hazards:",
+		"accept_hazards: [{policy: p}]", "accept_hazards: [{key: expires}]", "accept_hazards: [{policy: p, operator_policy: p, key: expires}]",
 	}
 	for _, keys := range []string{
 		"ttl: 5000", "ttl: 0", "ttl: unset", "prefetch: 0", "prefetch: 65536", "prefetch: '${N:-1}'", "max_bytes: 10MB", "max_length: -1",
 		"concurrency: {min: 2, max: 4}", "concurrency: {min: 2}", "rate_limit: 3/10s", "rate_limit: fast", "retry: none", "retry: 3",
-		"retry: {max_retries: 3, delay: 1s, factor: 0.5}", "dead_letter: {key: k}", "dead_letter: other", "durable: maybe",
+		"retry: {max_retries: 3, delay: 1s, factor: 0.5}", "dead_letter: {key: k}", "dead_letter: other", "dead_letter: policy", "durable: maybe",
 		"bindings: {exchange: amq.topic, keys: 404}", "bindings: [{keys: a}]", "ignore: dead-end", "ignore: [syntax]",
 	} {
 		files = append(files, "queues: {q: {"+keys+"}}")

@@ -11,11 +11,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
-	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // NodeKind says what a node stands for.
@@ -159,11 +157,12 @@ func (b *builder) addNodes() {
 
 func (b *builder) queueDetails(q topology.QueueObject) []string {
 	summary := phrases{}.and(!q.External, string(q.Type)).and(q.External, "external").and(!q.Durable, "transient")
-	if ttl, ok := q.Arguments[arg.TTL].(int64); ok {
-		summary = append(summary, "ttl "+topology.FormatDuration(time.Duration(ttl)*time.Millisecond))
+	settings := b.topo.Resolver().Queue(q)
+	if ttl := settings.MessageTTL; ttl.IsSet() {
+		summary = append(summary, "ttl "+topology.FormatDuration(ttl.Value))
 	}
-	if limit, ok := q.Arguments[arg.MaxLength].(int64); ok {
-		summary = append(summary, fmt.Sprint("max ", limit))
+	if limit := settings.MaxLength; limit.IsSet() {
+		summary = append(summary, fmt.Sprint("max ", limit.Value))
 	}
 	declared, ok := b.topo.Queue(q.Name)
 	if !ok || b.unfolded {
@@ -244,7 +243,7 @@ func (b *builder) bindingLabel(binding topology.BindingObject) string {
 // addFallbacks adds the ways of messages that match nothing, or that a queue gives up on.
 func (b *builder) addFallbacks() {
 	for _, e := range b.topo.Objects().Exchanges {
-		if alternate, _ := e.Arguments[arg.Alternate].(string); alternate != "" && b.shows(e.Purpose) {
+		if alternate := b.topo.Resolver().Exchange(e).Alternate.Value; alternate != "" && b.shows(e.Purpose) {
 			b.connect(Alternate, b.find(Exchange, e.Name), b.find(Exchange, alternate), "unmatched")
 		}
 	}
@@ -253,11 +252,12 @@ func (b *builder) addFallbacks() {
 		if isDeclared && b.unfolded {
 			b.addConsumerMoves(declared)
 		}
-		exchange, ok := q.Arguments[arg.DeadExchange].(string)
+		settings := b.topo.Resolver().Queue(q)
+		exchange, ok := settings.DeadLetterExchange.Value, settings.DeadLetterExchange.IsSet()
 		if !ok || !b.unfolded && (!isDeclared || declared.DeadLetter.Mode == topology.Auto) {
 			continue
 		}
-		switch key, hasKey := q.Arguments[arg.DeadKey].(string); {
+		switch key, hasKey := settings.DeadLetterKey.Value, settings.DeadLetterKey.IsSet(); {
 		case exchange == "" && hasKey:
 			b.connect(DeadLetter, b.find(Queue, q.Name), b.find(Queue, key), "dead letters")
 		case hasKey:

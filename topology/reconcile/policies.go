@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -9,11 +10,12 @@ import (
 	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
-// policies answers what a vhost's policies do to its queues. It is not safe for
-// concurrent use.
+// policies answers what a vhost's policies do to its queues.
 type policies struct {
 	regular, operator       []topology.PolicyObject
 	regularSet, operatorSet *topology.PolicySet
+	resolver                *topology.Resolver
+	live                    map[string]*topology.QueueObject
 }
 
 // futurePolicies lays the topology's policies over the live ones, less those
@@ -24,23 +26,60 @@ func (d *comparison) futurePolicies(removed []*Change) *policies {
 	})
 	regular = append(regular, d.topo.Objects().Policies...)
 	operator := d.live.Objects.OperatorPolicies
-	return &policies{regular, operator, topology.NewPolicySet(regular), topology.NewPolicySet(operator)}
+	resolver := (&topology.Objects{Policies: regular, OperatorPolicies: operator}).Resolver()
+	return &policies{regular, operator, topology.NewPolicySet(regular), topology.NewPolicySet(operator), resolver, d.have.queues}
 }
 
-// conflicts describes the ways in which the policies defeat generated queues.
+// conflicts describes the ways in which the policies harm the topology's queues.
+// A setting that does the same to many queues is described once.
 func (p *policies) conflicts(topo *topology.Topology) (hazards, warnings []string) {
+	type harm struct {
+		source topology.Source
+		drops  bool
+	}
 	found, err := topo.PolicyConflicts(p.regular, p.operator)
+	queues := map[harm]int{}
 	for _, c := range found {
-		if text := c.String() + ": " + c.Fix(); c.Drops {
+		queues[harm{c.Source(), c.Drops}]++
+	}
+	for _, c := range found {
+		h := harm{c.Source(), c.Drops}
+		if queues[h] == 0 {
+			continue
+		}
+		if text := describeConflict(topo, c, queues[h]-1); c.Drops {
 			hazards = append(hazards, text)
 		} else {
 			warnings = append(warnings, text)
+		}
+		delete(queues, h)
+	}
+	for _, q := range topo.Objects().Queues {
+		if !q.External {
+			warnings = append(warnings, topo.Doubts(p.resolver, q)...)
+		} else if live := p.live[q.Name]; live != nil {
+			warnings = append(warnings, topo.Doubts(p.resolver, *live)...)
 		}
 	}
 	if err != nil {
 		warnings = append(warnings, err.Error())
 	}
 	return hazards, warnings
+}
+
+func describeConflict(topo *topology.Topology, c topology.PolicyConflict, others int) string {
+	text := c.String()
+	switch {
+	case others == 1:
+		text += " (and it harms 1 more queue)"
+	case others > 1:
+		text += fmt.Sprintf(" (and it harms %d more queues)", others)
+	}
+	text += ": " + c.Fix()
+	if source := c.Source(); topo.IsForeign(source) {
+		text += "; or, if the policy is not yours to change, accept that in the file with accept_hazards: [" + source.Acceptance() + "]"
+	}
+	return text
 }
 
 // on returns each policy and operator policy that may apply to a queue.

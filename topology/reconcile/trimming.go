@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/amqproute/amqproute/topology"
-	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // checkTrimming refuses a policy that would cut a classic queue down to a new
@@ -12,19 +11,19 @@ import (
 // the overflow setting, and without a dead-letter exchange the surplus is gone.
 func (r *run) checkTrimming(d *comparison) error {
 	live := &d.live.Objects
-	present := &policies{regularSet: topology.NewPolicySet(live.Policies), operatorSet: d.policies.operatorSet}
+	present := live.Resolver()
 	ch := &channel{conn: r.conn}
 	defer ch.close()
 	var reasons []string
 	for i := range live.Queues {
 		q := &live.Queues[i]
-		if q.Type != topology.Classic || len(d.policies.on(q)) == 0 {
+		if q.Type != topology.Classic {
 			continue
 		}
-		before, after := present.settings(q), d.policies.settings(q)
-		limit, limited := after[arg.MaxLength].(int64)
-		if !limited || after[arg.Overflow] != arg.RejectPublish || after[arg.DeadExchange] != nil ||
-			before[arg.Overflow] == arg.RejectPublish && before[arg.MaxLength] == limit {
+		before, after := present.Queue(*q), d.policies.resolver.Queue(*q)
+		limit := after.MaxLength.Value
+		if !after.MaxLength.IsSet() || !after.RejectsWhenFull() || after.DeadLetterExchange.IsSet() ||
+			before.RejectsWhenFull() && before.MaxLength.IsSet() && before.MaxLength.Value == limit {
 			continue
 		}
 		state, err := ch.inspect(q.Name)

@@ -33,6 +33,9 @@ const (
 	AtLeastOnce       = "at-least-once"
 	AtMostOnce        = "at-most-once"
 	RetryDisabled     = "disabled"
+	RetryAll          = "all"
+	RetryFailed       = "failed"
+	RetryReturned     = "returned"
 )
 
 // PolicyKey returns how a policy spells an argument.
