@@ -123,7 +123,7 @@ func (p *plan) returns(d *delivery) (n int64, counted bool) {
 	if p.queue.Type == topology.Classic {
 		return 0, false
 	}
-	return wire.Int(d.Headers["x-delivery-count"])
+	return wire.Returns(&d.Delivery)
 }
 
 // deadLetters reports whether the broker is sure to park a message that the queue
