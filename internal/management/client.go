@@ -14,7 +14,10 @@ import (
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/amqproute/amqproute/internal/broker"
 )
 
 const (
@@ -42,6 +45,8 @@ type Error struct {
 	URL    string // without credentials
 	Status int
 	Reason string // the broker's own words, if it gave any
+
+	failedCheck bool // the answer is a health check's verdict, which has status 503
 }
 
 func (e *Error) Error() string {
@@ -66,6 +71,11 @@ func (e *Error) Is(target error) bool {
 	return false
 }
 
+// nodeAtFault reports whether another node might answer the same request.
+func (e *Error) nodeAtFault() bool {
+	return e.Status >= http.StatusInternalServerError && !e.failedCheck
+}
+
 // Options says where the API is.
 type Options struct {
 	// URL is one address such as http://user:password@host:15672, or several
@@ -82,6 +92,8 @@ type Client struct {
 	nodes []node
 	http  *http.Client
 
+	// preferred is the index of the node that answered last, which is asked first.
+	preferred atomic.Int64
 	unbinding sync.Mutex
 }
 
@@ -94,7 +106,7 @@ type node struct {
 // New checks the options. It makes no request.
 func New(opts Options) (*Client, error) {
 	var nodes []node
-	for _, address := range splitURLs(opts.URL) {
+	for _, address := range broker.SplitURLs(opts.URL) {
 		n, err := parseNode(address, opts.User, opts.Password)
 		if err != nil {
 			return nil, err
@@ -117,19 +129,6 @@ func newClient(nodes []node, config *tls.Config) *Client {
 		// Following a redirect would turn a PUT into a GET that reports success.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}
-}
-
-// splitURLs cuts at each comma that a scheme follows, since a password may hold commas too.
-func splitURLs(list string) []string {
-	var urls []string
-	for i, part := range strings.Split(list, ",") {
-		if i == 0 || strings.Contains(part, "://") {
-			urls = append(urls, part)
-		} else {
-			urls[len(urls)-1] += "," + part
-		}
-	}
-	return urls
 }
 
 func parseNode(address, user, password string) (node, error) {
@@ -200,14 +199,24 @@ func (c *Client) remove(ctx context.Context, target string) error {
 	return err
 }
 
-// do asks each node in turn until one answers. Every request of this package
-// is idempotent, so repeating one is safe.
+// do asks each node in turn until one answers. A server error, such as the 502
+// or 503 of a proxy whose node is down, is no answer. Every request of this
+// package is idempotent, so repeating one is safe.
 func (c *Client) do(ctx context.Context, method, target string, body []byte) ([]byte, error) {
 	var failures []error
-	for _, n := range c.nodes {
+	var internal error
+	first := int(c.preferred.Load())
+	for i := range c.nodes {
+		at := (first + i) % len(c.nodes)
+		n := c.nodes[at]
 		answer, err := c.ask(ctx, n, method, target, body)
-		if _, refused := errors.AsType[*Error](err); err == nil || refused {
+		refusal, refused := errors.AsType[*Error](err)
+		if err == nil || refused && !refusal.nodeAtFault() {
+			c.preferred.Store(int64(at))
 			return answer, err
+		}
+		if refused && refusal.Status == http.StatusInternalServerError {
+			internal = err
 		}
 		if ctx.Err() != nil {
 			return nil, fmt.Errorf("management API: %s %s: %w", method, n.base+target, context.Cause(ctx))
@@ -216,6 +225,9 @@ func (c *Client) do(ctx context.Context, method, target string, body []byte) ([]
 			err = wrapped.Err
 		}
 		failures = append(failures, fmt.Errorf("at %s: %w", n.base, err))
+	}
+	if internal != nil { // the API was reached, and failed on this request
+		return nil, internal
 	}
 	return nil, fmt.Errorf("%w %w; check the management URL, and that the rabbitmq_management plugin is enabled",
 		ErrUnreachable, errors.Join(failures...))
@@ -241,9 +253,13 @@ func (c *Client) ask(ctx context.Context, n node, method, target string, body []
 	}
 	var refusal struct {
 		Reason string `json:"reason"`
+		Status string `json:"status"`
 	}
 	// A proxy's error page is not JSON, and then the status is all there is to tell.
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&refusal)
 	endpoint, _, _ := strings.Cut(n.base+target, "?")
-	return nil, &Error{Method: method, URL: endpoint, Status: response.StatusCode, Reason: strings.TrimSpace(refusal.Reason)}
+	return nil, &Error{
+		Method: method, URL: endpoint, Status: response.StatusCode, Reason: strings.TrimSpace(refusal.Reason),
+		failedCheck: refusal.Status == "failed",
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -73,5 +74,51 @@ func TestNextNodeIsTriedWhenOneHangsUp(t *testing.T) {
 		_, err = client.ClusterName(t.Context())
 		require.ErrorIs(t, err, want)
 		require.NotContains(t, err.Error(), "secret")
+	}
+}
+
+// answering serves one answer to every request, and counts the requests.
+func answering(t *testing.T, status int, body string) (url string, requests *atomic.Int32) {
+	requests = new(atomic.Int32)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		requests.Add(1)
+		w.WriteHeader(status)
+		_, _ = w.Write([]byte(body))
+	}))
+	t.Cleanup(server.Close)
+	return server.URL, requests
+}
+
+func TestNextNodeIsTriedAfterAGatewayError(t *testing.T) {
+	for _, status := range []int{http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout} {
+		down, tries := answering(t, status, "<html>no upstream</html>")
+		up, _ := answering(t, http.StatusOK, `{"name": "cluster"}`)
+		client, err := New(Options{URL: down + "," + up})
+		require.NoError(t, err)
+		for range 2 {
+			name, err := client.ClusterName(t.Context())
+			require.NoError(t, err)
+			require.Equal(t, "cluster", name)
+		}
+		require.EqualValues(t, 1, tries.Load(), "the node that answered is asked first")
+
+		client, err = New(Options{URL: down})
+		require.NoError(t, err)
+		_, err = client.ClusterName(t.Context())
+		require.ErrorIs(t, err, ErrUnreachable)
+		require.ErrorContains(t, err, http.StatusText(status))
+	}
+}
+
+func TestOnlyTheBrokersOwn503IsAnAlarm(t *testing.T) {
+	proxy, _ := answering(t, http.StatusServiceUnavailable, "<html>no upstream</html>")
+	alarmed, _ := answering(t, http.StatusServiceUnavailable, `{"status": "failed", "reason": "resource alarm(s) in effect"}`)
+	healthy, _ := answering(t, http.StatusOK, `{"status": "ok"}`)
+	for urls, want := range map[string]bool{proxy + "," + healthy: false, proxy + "," + alarmed: true, alarmed + "," + healthy: true} {
+		client, err := New(Options{URL: urls})
+		require.NoError(t, err)
+		got, err := client.Alarmed(t.Context())
+		require.NoError(t, err)
+		require.Equal(t, want, got)
 	}
 }

@@ -34,7 +34,7 @@ func (c *Client) ClusterName(ctx context.Context) (string, error) {
 // broker stops reading from publishers.
 func (c *Client) Alarmed(ctx context.Context) (bool, error) {
 	_, err := c.do(ctx, http.MethodGet, path("health", "checks", "alarms"), nil)
-	if refusal, ok := errors.AsType[*Error](err); ok && refusal.Status == http.StatusServiceUnavailable {
+	if refusal, ok := errors.AsType[*Error](err); ok && refusal.failedCheck {
 		return true, nil
 	}
 	return false, err
