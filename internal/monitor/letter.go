@@ -72,15 +72,6 @@ func (l *letter) Text() string {
 // Abridged reports whether Text is only the beginning.
 func (l *letter) Abridged() bool { return l.Cut() || l.Binary() && l.Size > longestDump }
 
-// TaskID is the id of the task that the message carries, if it is one.
-func (l *letter) TaskID() string {
-	if l.Headers["task"] == nil {
-		return ""
-	}
-	id, _ := l.Headers["id"].(string)
-	return id
-}
-
 // HeaderTexts spells each header that has a value.
 func (l *letter) HeaderTexts() map[string]string {
 	texts := map[string]string{}
