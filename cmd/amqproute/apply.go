@@ -92,6 +92,9 @@ func (in *invocation) confirmMigrations(ctx context.Context, plan *reconcile.Pla
 	replaces := false
 	for _, change := range plan.Migrations() {
 		in.notef("About to %s (%s).", change, change.Note)
+		for _, exchange := range change.Reroutes {
+			in.notef("That changes where exchange %s sends keys.", exchange)
+		}
 		replaces = replaces || len(change.Differences) > 0
 	}
 	if !replaces || !in.interactive() {

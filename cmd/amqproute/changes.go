@@ -59,6 +59,9 @@ func (c *console) writeChange(change reconcile.Change) {
 	for _, difference := range change.Differences {
 		c.linef("    %s", difference)
 	}
+	for _, exchange := range change.Reroutes {
+		c.linef("    changes where exchange %s sends keys", exchange)
+	}
 	if remark := cmp.Or(change.Refusal, change.Note); remark != "" {
 		c.linef("    %s", remark)
 	}

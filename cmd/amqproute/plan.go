@@ -18,7 +18,8 @@ func planCommand() command {
 with + to create, ~ to update, ! to migrate, - to remove, = to keep, or ? for
 an external object that is absent.
 
-It fails if a policy would drop messages from a retry or dead queue.`,
+It fails if a policy would drop messages from a retry or dead queue, or if the
+broker's version, plugins or limits rule a change out.`,
 		examples: []string{"amqproute plan", "amqproute plan --exit-code --json > plan.json"},
 		flags: []cli.Flag{
 			&cli.BoolFlag{Name: "exit-code", Usage: "exit with 2 if the broker differs"},
@@ -45,6 +46,9 @@ func runPlan(ctx context.Context, in *invocation) error {
 		in.writePlan(plan)
 	} else if err := in.json(plan); err != nil {
 		return err
+	}
+	if reasons := plan.Unsupported(); len(reasons) > 0 {
+		return fmt.Errorf("this broker cannot take the file:\n  %s", strings.Join(reasons, "\n  "))
 	}
 	if len(plan.Hazards) > 0 {
 		return fmt.Errorf("policies would drop messages:\n  %s", strings.Join(plan.Hazards, "\n  "))

@@ -41,7 +41,7 @@ const (
 var providerNode = sync.OnceValues(func() (*rabbitnode.Cluster, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Minute)
 	defer cancel()
-	return rabbitnode.Start(ctx, 1, rabbitnode.Options{Config: fmt.Sprintf(`
+	return rabbitnode.Start(ctx, 1, rabbitnode.Options{Plugins: []string{"rabbitmq_consistent_hash_exchange"}, Config: fmt.Sprintf(`
 cluster_exchange_limit = %d
 consumer_max_per_channel = 10
 management_agent.disable_metrics_collector = true

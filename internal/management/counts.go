@@ -1,6 +1,9 @@
 package management
 
-import "context"
+import (
+	"context"
+	"slices"
+)
 
 // withTotals asks each queue itself, and not the statistics database.
 const withTotals = withoutStats + "&enable_queue_totals=true"
@@ -11,9 +14,16 @@ type Totals struct {
 	Queue
 	// Messages also counts those that wait to be dead-lettered. It is nil if the
 	// queue gave no counts, as when its node is down.
-	Messages *int `json:"messages"`
-	Ready    int  `json:"messages_ready"`
-	Unacked  int  `json:"messages_unacknowledged"`
+	Messages *int   `json:"messages"`
+	Ready    int    `json:"messages_ready"`
+	Unacked  int    `json:"messages_unacknowledged"`
+	State    string `json:"state"`
+}
+
+// Down reports whether the queue is out of service. The API may then give counts
+// of zero, whatever the queue holds.
+func (t Totals) Down() bool {
+	return slices.Contains([]string{"down", "minority", "stopped", "crashed"}, t.State)
 }
 
 // Totals lists a vhost's queues with the freshest counts that the API has.
@@ -22,12 +32,12 @@ func (c *Client) Totals(ctx context.Context, vhost string) ([]Totals, error) {
 }
 
 // Stats is what the statistics database holds on a queue. It is some seconds
-// old, and all zero on a broker that collects none.
+// old. Its figures are nil for a new queue, and on a broker that collects none.
 type Stats struct {
 	Name      string `json:"name"`
-	Consumers int    `json:"consumers"`
+	Consumers *int   `json:"consumers"`
 	// Bytes is the size of the messages' bodies.
-	Bytes int64 `json:"message_bytes"`
+	Bytes *int64 `json:"message_bytes"`
 	// Counters has "publish", the number of messages ever published to the queue,
 	// once there has been one.
 	Counters Table `json:"message_stats"`
@@ -36,4 +46,13 @@ type Stats struct {
 // Stats lists the statistics of a vhost's queues.
 func (c *Client) Stats(ctx context.Context, vhost string) ([]Stats, error) {
 	return get[[]Stats](ctx, c, path("queues", vhost)+"?columns=name,consumers,message_bytes,message_stats.publish")
+}
+
+// CountsPublishes reports whether the broker keeps [Stats.Counters] at all.
+func (c *Client) CountsPublishes(ctx context.Context) (bool, error) {
+	overview, err := get[struct {
+		Disabled  bool   `json:"disable_stats"`
+		RatesMode string `json:"rates_mode"`
+	}](ctx, c, path("overview")+"?columns=disable_stats,rates_mode")
+	return err == nil && !overview.Disabled && overview.RatesMode != "none", err
 }

@@ -17,6 +17,8 @@ import (
 )
 
 const (
+	// lockName names the lock through which the runs on a vhost take turns.
+	lockName = "apply"
 	// maxListed is how many objects one error names.
 	maxListed = 20
 	// vhostStartup is how long a vhost that refuses the connection or the lock is given to start.
@@ -31,6 +33,8 @@ type run struct {
 
 	mu   sync.Mutex
 	done []Change
+
+	declaringFanouts sync.Mutex
 }
 
 // Apply makes the broker match the topology, and succeeds only if it then reads
@@ -42,6 +46,7 @@ type run struct {
 func (r *Reconciler) Apply(ctx context.Context, opts ApplyOptions) (*Plan, error) {
 	opts.DrainTimeout = cmp.Or(opts.DrainTimeout, DefaultDrainTimeout)
 	a := &run{Reconciler: *r, opts: opts}
+	a.applying = true
 	left, err := a.apply(ctx)
 	if a.conn != nil {
 		a.conn.Close()
@@ -84,6 +89,9 @@ func (r *run) apply(ctx context.Context) (*Plan, error) {
 	}
 	d := compare(r.topo, live)
 	if idle := len(r.work(d.plan)) == 0; idle || live.Missing {
+		if err := r.checkSupport(ctx, d); err != nil {
+			return nil, err
+		}
 		if err := r.obstacles(d); err != nil || idle {
 			return d.plan, err
 		}
@@ -146,13 +154,15 @@ func (r *run) takeTurn(ctx context.Context, emptyVHost bool) error {
 	for start := time.Now(); passing() && time.Since(start) < vhostStartup && backoff.Wait(ctx); {
 		err = r.connectAndLock(ctx)
 	}
-	if !broker.HasCode(err, amqp.AccessRefused) {
+	switch {
+	case !broker.HasCode(err, amqp.AccessRefused) && !limitReached(err):
 		return err
+	case !r.opts.Migrate && !r.opts.allows(FlagPruneBindings):
+		return nil
+	case limitReached(err):
+		return fmt.Errorf("%w: to migrate or prune, apply needs room for one queue, its lock: %w", ErrRefused, explainLimit(err))
 	}
-	if r.opts.Migrate || r.opts.allows(FlagPruneBindings) {
-		return fmt.Errorf("%w: to migrate or prune, the user needs permission for names that start with \"amqproute.\": %w", ErrRefused, err)
-	}
-	return nil
+	return fmt.Errorf("%w: to migrate or prune, the user needs permission for names that start with \"amqproute.\": %w", ErrRefused, err)
 }
 
 func (r *run) connectAndLock(ctx context.Context) error {
@@ -164,15 +174,24 @@ func (r *run) connectAndLock(ctx context.Context) error {
 		r.conn.Close()
 	}
 	r.conn, r.kept = conn, &keptConn{conn: conn}
-	return lock.Wait(ctx, conn, "apply", func() { r.log.Warn("waiting for another apply to finish", "vhost", r.vhost) })
+	return lock.Wait(ctx, conn, lockName, func() { r.log.Warn("waiting for another apply to finish", "vhost", r.vhost) })
 }
 
 // checkAhead makes every check that can be made before the first change.
 func (r *run) checkAhead(ctx context.Context, d *comparison) error {
+	if err := r.checkSupport(ctx, d); err != nil {
+		return err
+	}
 	if err := r.weighMigrations(ctx, d); err != nil {
 		return err
 	}
 	if err := r.obstacles(d); err != nil {
+		return err
+	}
+	if err := r.tryUnusual(ctx, slices.Collect(d.plan.all)); err != nil {
+		return err
+	}
+	if err := refusal(d.plan.Unsupported()); err != nil {
 		return err
 	}
 	if err := r.checkTrimming(d); err != nil {

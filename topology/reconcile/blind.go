@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -33,7 +34,7 @@ func (r *run) applyBlind(ctx context.Context) (*Plan, error) {
 	if err := r.takeTurn(ctx, false); err != nil {
 		return nil, err
 	}
-	everything := Diff(r.topo, &Live{VHost: r.vhost, Missing: true}).Changes
+	everything := Diff(r.topo, &Live{VHost: r.vhost, Missing: true, BrokerVersion: versionOf(r.conn)}).Changes
 	absent, err := r.survey(ctx, filter(everything, func(c Change) bool { return c.Kind == Exchange || c.Kind == Queue }))
 	if err != nil {
 		return nil, err
@@ -44,16 +45,42 @@ func (r *run) applyBlind(ctx context.Context) (*Plan, error) {
 		}
 		return absent[objectID{c.Kind, c.Name}]
 	}
-	if err := r.create(ctx, filter(everything, isNew)); err != nil {
+	added := &Plan{Changes: filter(everything, isNew)}
+	if err := r.checkSupportByAMQP(ctx, added); err != nil {
+		return nil, err
+	}
+	if err := r.create(ctx, added.Changes); err != nil {
 		return nil, err
 	}
 	perhaps := filter(everything, func(c Change) bool { return c.Kind == Binding && !isNew(c) })
-	return &Plan{Warnings: unverified}, each(ctx, r.conn, perhaps, func(ch *channel, c Change) error {
+	warnings := slices.Clone(unverified)
+	for _, e := range r.topo.Objects().Exchanges {
+		if isHashing(e.Type) && !absent[objectID{Exchange, e.Name}] {
+			warnings = append(warnings, fmt.Sprintf("not verified: where exchange %s sends keys; a new binding moves some, and a changed weight has no effect", e.Name))
+		}
+	}
+	return &Plan{Warnings: warnings}, each(ctx, r.conn, perhaps, func(ch *channel, c Change) error {
 		if err := ch.bind(c.binding); err != nil {
 			return r.finish(c, err)
 		}
 		return nil
 	})
+}
+
+// checkSupportByAMQP refuses what the broker's version or a trial rules out.
+func (r *run) checkSupportByAMQP(ctx context.Context, added *Plan) error {
+	can := abilities{
+		version: versionOf(r.conn),
+		permits: map[string]bool{featureTransient: true, featureMasterLocator: true}, // the trial tells
+	}
+	changes := slices.Collect(added.all)
+	for _, c := range filter(changes, declares) {
+		can.judge(r.topo, c)
+	}
+	if err := r.tryUnusual(ctx, changes); err != nil {
+		return err
+	}
+	return refusal(added.Unsupported())
 }
 
 // survey returns the objects that are absent, or refuses. It changes nothing.
@@ -73,7 +100,7 @@ func (r *run) survey(ctx context.Context, objects []Change) (map[objectID]bool, 
 			absent[objectID{c.Kind, c.Name}] = true
 		case broker.HasCode(err, amqp.NotFound):
 			reasons = append(reasons, c.Object()+": "+c.Refusal)
-		case broker.HasCode(err, amqp.PreconditionFailed):
+		case declaredOtherwise(err):
 			reasons = append(reasons, fmt.Sprintf("%s has other settings, and migrating needs the management API: %v", c.Object(), err))
 		case err != nil:
 			return fmt.Errorf("check %s: %w", c.Object(), err)

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"context"
 	"errors"
+	"strings"
 	"sync/atomic"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -122,6 +123,17 @@ func (c *channel) tryQueue(q *topology.QueueObject) error {
 	return c.deleteQueue(q)
 }
 
+// tryExchange is tryQueue for an exchange.
+func (c *channel) tryExchange(e *topology.ExchangeObject) error {
+	if err := c.deleteExchange(e.Name); err != nil {
+		return err
+	}
+	if err := c.declareExchange(e); err != nil {
+		return err
+	}
+	return c.deleteExchange(e.Name)
+}
+
 // inspect returns a queue's ready messages and consumers as of now.
 func (c *channel) inspect(name string) (queue amqp.Queue, err error) {
 	err = c.call(func(ch *amqp.Channel) error {
@@ -129,6 +141,12 @@ func (c *channel) inspect(name string) (queue amqp.Queue, err error) {
 		return err
 	})
 	return queue, err
+}
+
+// declaredOtherwise reports whether the broker refused a declaration because the
+// object exists with other settings. Its limits have the same reply code.
+func declaredOtherwise(err error) bool {
+	return broker.HasCode(err, amqp.PreconditionFailed) && strings.Contains(err.Error(), "inequivalent arg")
 }
 
 // refused reports whether the broker turned one call down and left the connection open.

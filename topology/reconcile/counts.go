@@ -2,12 +2,15 @@ package reconcile
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
-	"github.com/amqproute/amqproute/topology/internal/arg"
+	"github.com/amqproute/amqproute/internal/move"
+	"github.com/amqproute/amqproute/topology"
 )
 
 const (
@@ -20,43 +23,63 @@ const (
 	pollInterval = 500 * time.Millisecond
 )
 
-// count is what one queue holds.
+// count is what one queue holds. A figure that the broker did not give is 0
+// here, and flagged: it must never be taken for a real 0.
 type count struct {
 	ready, unacked int
 	leaving        int // waiting to be dead-lettered
 	consumers      int
-	unknown        bool // the queue gave no counts
+
+	unknown                        bool // unacked and leaving, and so the total
+	readyUnknown, consumersUnknown bool
 }
 
 func (c count) total() int { return c.ready + c.unacked + c.leaving }
 
-func countOf(q management.Totals) count {
-	if q.Messages == nil {
-		return count{unknown: true}
+// messages returns the total, or nil if it is unknown.
+func (c count) messages() *int {
+	if c.unknown {
+		return nil
 	}
-	return count{ready: q.Ready, unacked: q.Unacked, leaving: max(*q.Messages-q.Ready-q.Unacked, 0)}
+	return new(c.total())
+}
+
+var unknownCount = count{unknown: true, readyUnknown: true, consumersUnknown: true}
+
+func countOf(q management.Totals) count {
+	if q.Messages == nil || q.Down() {
+		return unknownCount
+	}
+	return count{ready: q.Ready, unacked: q.Unacked, leaving: max(*q.Messages-q.Ready-q.Unacked, 0), consumersUnknown: true}
 }
 
 // count brings the queues' counts up to date as far as the broker allows: only
 // AMQP has current figures for ready messages and consumers. A queue that it
-// may not or should not ask about keeps those of the management API.
+// may not or should not ask about keeps those of the management API, if any.
 func (r *Reconciler) count(ctx context.Context, queues []management.Totals) (map[string]count, error) {
 	counts := make(map[string]count, len(queues))
 	unasked := make(map[string]bool, len(queues))
 	for _, q := range queues {
-		counts[q.Name], unasked[q.Name] = countOf(q), true
+		if counts[q.Name] = countOf(q); !q.Down() {
+			unasked[q.Name] = true
+		}
 	}
-	// Asking counts as use, and would keep a queue with x-expires alive.
-	askable := filter(queues, func(q management.Totals) bool { return !q.Exclusive && q.Arguments[arg.Expires] == nil })
+	askable, err := r.askable(ctx, queues)
+	if err != nil {
+		return nil, err
+	}
 	var mu sync.Mutex
-	err := r.ifPermitted(ctx, func(conn *broker.Conn) error {
+	err = r.ifPermitted(ctx, func(conn *broker.Conn) error {
 		return each(ctx, conn, askable, func(ch *channel, q management.Totals) error {
 			now, err := ch.inspect(q.Name)
 			if refused(err) {
 				return nil
 			}
 			n := countOf(q)
-			n.ready, n.consumers = now.Messages, now.Consumers
+			n.ready, n.consumers, n.readyUnknown, n.consumersUnknown = now.Messages, now.Consumers, false, false
+			if errors.Is(err, move.ErrNoAnswer) {
+				n, err = unknownCount, nil
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			counts[q.Name] = n
@@ -67,14 +90,44 @@ func (r *Reconciler) count(ctx context.Context, queues []management.Totals) (map
 	if err != nil || len(unasked) == 0 {
 		return counts, err
 	}
-	stats, err := r.api.Stats(ctx, r.vhost)
+	stats, err := r.statsIfPermitted(ctx)
 	for _, s := range stats {
-		if n := counts[s.Name]; unasked[s.Name] {
-			n.consumers = s.Consumers
+		if n := counts[s.Name]; unasked[s.Name] && s.Consumers != nil {
+			n.consumers, n.consumersUnknown = *s.Consumers, false
 			counts[s.Name] = n
 		}
 	}
 	return counts, err
+}
+
+// askable returns the queues to ask about over AMQP. A classic queue takes the
+// question for use, which would keep it from expiring. So only Apply asks one
+// that expires, and only if it is empty and its consumers decide its fate.
+func (r *Reconciler) askable(ctx context.Context, queues []management.Totals) ([]management.Totals, error) {
+	queues = filter(queues, func(q management.Totals) bool { return !q.Exclusive && !q.Down() })
+	atRisk := func(q management.Totals) bool {
+		return topology.QueueType(q.Type) == topology.Classic && (!r.applying || countOf(q).total() > 0)
+	}
+	if !slices.ContainsFunc(queues, atRisk) {
+		return queues, nil
+	}
+	var live Live
+	if err := r.readPolicies(ctx, &live); err != nil {
+		return nil, err
+	}
+	resolver := live.Objects.Resolver()
+	return filter(queues, func(q management.Totals) bool {
+		return !atRisk(q) || !resolver.Queue(queueObject(q.Queue)).Expires.IsSet()
+	}), nil
+}
+
+// statsIfPermitted returns no statistics, and no error, to a user who may not read them.
+func (r *Reconciler) statsIfPermitted(ctx context.Context) ([]management.Stats, error) {
+	stats, err := r.api.Stats(ctx, r.vhost)
+	if errors.Is(err, ErrDenied) {
+		return nil, nil
+	}
+	return stats, err
 }
 
 // ifPermitted runs use on a connection, unless there is none to be had: a
@@ -106,7 +159,7 @@ func (r *Reconciler) countNamed(ctx context.Context, names []string) (map[string
 
 // stats returns what the statistics database has on a queue, which may be nothing.
 func (r *Reconciler) stats(ctx context.Context, queue string) (management.Stats, error) {
-	all, err := r.api.Stats(ctx, r.vhost)
+	all, err := r.statsIfPermitted(ctx)
 	for _, s := range all {
 		if s.Name == queue {
 			return s, nil

@@ -16,15 +16,17 @@ func additions(plan *Plan) []Change {
 		if b := c.binding; b != nil && (migrating[destinationOf(b)] != nil || migrating[objectID{Exchange, b.Source}] != nil) {
 			return false
 		}
-		return c.Kind != VHost && (c.Action == Create || c.Action == Update)
+		return c.Kind != VHost && c.Needs == "" && (c.Action == Create || c.Action == Update)
 	})
 }
 
 // stages order the work so that no message reaches a queue before the queue's
 // policy and its way to the dead queue are there, and the queue is on disk.
+// Exchanges come first, since they alone can be taken back without risk.
 var stages = []func(Change) bool{
+	func(c Change) bool { return c.Kind == Exchange },
 	func(c Change) bool { return c.Kind == Policy },
-	func(c Change) bool { return c.Kind == Exchange || c.Kind == Queue },
+	func(c Change) bool { return c.Kind == Queue },
 	func(c Change) bool { return c.Kind == Binding && c.Generated },
 	func(c Change) bool { return c.Kind == Binding && !c.Generated },
 }
@@ -37,8 +39,10 @@ func (r *run) create(ctx context.Context, changes []Change) error {
 		if err == nil && slices.ContainsFunc(stage, func(c Change) bool { return c.Kind == Queue && c.queue.Type == topology.Quorum }) {
 			err = r.flushIndex(ctx)
 		}
-		if err != nil {
-			return err
+		if limitReached(err) && stage[0].Kind == Exchange {
+			return r.withdrawExchanges(ctx, stage, err)
+		} else if err != nil {
+			return explainLimit(err)
 		}
 	}
 	return nil
@@ -53,8 +57,9 @@ func (r *run) declare(ctx context.Context, ch *channel, c Change) error {
 	case Binding:
 		return ch.bind(c.binding)
 	}
-	p := c.policy
-	return r.api.PutPolicy(ctx, r.vhost, management.Policy{
-		Name: p.Name, Pattern: p.Pattern, ApplyTo: p.ApplyTo, Priority: p.Priority, Definition: p.Definition,
-	})
+	return r.api.PutPolicy(ctx, r.vhost, apiPolicy(c.policy))
+}
+
+func apiPolicy(p *topology.PolicyObject) management.Policy {
+	return management.Policy{Name: p.Name, Pattern: p.Pattern, ApplyTo: p.ApplyTo, Priority: p.Priority, Definition: p.Definition}
 }

@@ -17,6 +17,7 @@ type comparison struct {
 	want, have index
 	// policies is what the vhost will have: the live ones under the topology's.
 	policies *policies
+	rings    hashRings
 	plan     *Plan
 }
 
@@ -35,7 +36,11 @@ func compare(topo *topology.Topology, live *Live) *comparison {
 	d.compareBindings()
 	d.comparePolicies()
 	d.findExtra()
+	d.reviewHashExchanges()
 	d.plan.Hazards, d.plan.Warnings = d.policies.conflicts(topo)
+	if live.operatorPoliciesHidden {
+		d.plan.Warnings = append(d.plan.Warnings, "not verified: operator policies, which this broker shows only to a user with a higher tag")
+	}
 	return d
 }
 
@@ -97,7 +102,7 @@ func (d *comparison) compareExchanges() {
 
 func (d *comparison) compareQueues() {
 	for i := range d.topo.Objects().Queues {
-		q := &d.topo.Objects().Queues[i]
+		q := new(d.topo.Objects().Queues[i].ForBroker(d.live.BrokerVersion))
 		c := Change{Kind: Queue, Name: q.Name, Type: string(q.Type), Generated: q.Generated(), queue: q}
 		switch live := d.have.queues[q.Name]; {
 		case live == nil && (q.External || !d.unfinished(c)):
@@ -105,7 +110,7 @@ func (d *comparison) compareQueues() {
 		case live == nil:
 			d.addMigration(c, nil)
 		case !q.External:
-			d.addMigration(c, queueDifferences(live, q))
+			d.addMigration(c, queueDifferences(new(live.ForBroker(d.live.BrokerVersion)), q))
 		}
 	}
 }

@@ -18,6 +18,8 @@ type Live struct {
 	VHost string
 	// Missing is set if the vhost does not exist.
 	Missing bool
+	// BrokerVersion is the broker's release, such as 4.2.5. It is empty if unknown.
+	BrokerVersion string
 	// Objects are sorted by name. The broker's own exchanges are left out, and so
 	// are the default exchange's bindings, and exclusive queues with theirs.
 	Objects topology.Objects
@@ -30,6 +32,10 @@ type Live struct {
 	bindings []management.Binding
 	// exclusiveBindings lead to the queues in Exclusive.
 	exclusiveBindings []topology.BindingObject
+	// operatorPoliciesHidden is set if the user may not read them.
+	operatorPoliciesHidden bool
+	// exchangeTypes lists those that the broker has, and is nil if it does not say.
+	exchangeTypes []string
 }
 
 // Read loads the vhost through the management API. It changes nothing, and
@@ -48,30 +54,46 @@ func (r *Reconciler) Read(ctx context.Context) (*Live, error) {
 
 func (r *Reconciler) read(ctx context.Context) (*Live, error) {
 	var (
-		live               = &Live{VHost: r.vhost}
-		exchanges          []management.Exchange
-		queues             []management.Queue
-		policies, operator []management.Policy
-		errs               [5]error
-		reading            sync.WaitGroup
+		live      = &Live{VHost: r.vhost}
+		exchanges []management.Exchange
+		queues    []management.Queue
+		errs      [5]error
+		overview  management.Overview
+		reading   sync.WaitGroup
 	)
 	listExchanges := sync.OnceValues(func() ([]management.Exchange, error) { return r.api.Exchanges(ctx, r.vhost) })
 	reading.Go(func() { exchanges, errs[0] = listExchanges() })
 	reading.Go(func() { queues, errs[1] = r.api.Queues(ctx, r.vhost) })
 	reading.Go(func() { live.bindings, errs[2] = r.readBindings(ctx, listExchanges) })
-	reading.Go(func() { policies, errs[3] = r.api.Policies(ctx, r.vhost) })
-	reading.Go(func() { operator, errs[4] = r.api.OperatorPolicies(ctx, r.vhost) })
+	reading.Go(func() { errs[3] = r.readPolicies(ctx, live) })
+	reading.Go(func() { overview, errs[4] = r.overview(ctx) })
 	reading.Wait()
+	live.BrokerVersion, live.exchangeTypes = overview.Version, overview.ExchangeTypes
 	if err := cmp.Or(errs[:]...); errors.Is(err, management.ErrNotFound) {
-		return &Live{VHost: r.vhost, Missing: true}, nil
+		return &Live{VHost: r.vhost, Missing: true, BrokerVersion: live.BrokerVersion, exchangeTypes: live.exchangeTypes}, nil
 	} else if err != nil {
 		return nil, err
 	}
 	live.addExchanges(exchanges)
 	live.addQueues(queues)
 	live.addBindings()
-	live.Objects.Policies, live.Objects.OperatorPolicies = policyObjects(policies), policyObjects(operator)
 	return live, nil
+}
+
+// readPolicies loads both kinds of policy. It does without the operator's if the
+// broker shows them only to a user with a higher tag.
+func (r *Reconciler) readPolicies(ctx context.Context, into *Live) error {
+	var operator []management.Policy
+	var operatorErr error
+	var reading sync.WaitGroup
+	reading.Go(func() { operator, operatorErr = r.api.OperatorPolicies(ctx, r.vhost) })
+	policies, err := r.api.Policies(ctx, r.vhost)
+	reading.Wait()
+	into.Objects.Policies, into.Objects.OperatorPolicies = policyObjects(policies), policyObjects(operator)
+	if into.operatorPoliciesHidden = errors.Is(operatorErr, ErrDenied); into.operatorPoliciesHidden {
+		return err
+	}
+	return cmp.Or(err, operatorErr)
 }
 
 // readBindings asks for each exchange's bindings side by side, if there are many

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/amqproute/amqproute/internal/management"
-	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/internal/arg"
 )
@@ -19,11 +19,12 @@ const (
 
 	unaddressable = "the management API cannot address that name"
 
+	// holdingLifetime is the shortest expiry that a policy may give a holding queue.
+	holdingLifetime = 7 * 24 * time.Hour
+
 	pauseQueue    = "pause any program that publishes to it through the default exchange"
 	pauseExchange = "pause the programs that publish to it"
 )
-
-var errAlarm = errors.New("the broker has a memory or disk alarm, and blocked publishers may have messages on the way")
 
 // addMigration records an object that differs, or whose migration was begun.
 func (d *comparison) addMigration(c Change, found differences) {
@@ -60,34 +61,56 @@ func (d *comparison) queueRefusal(wanted *topology.QueueObject) string {
 	case old.AutoDelete:
 		return "it is an auto-delete queue: stop its consumers so that it goes, and apply again"
 	}
-	stand := holdingQueue(wanted, nil)
-	for _, policy := range d.policies.on(stand) {
-		for _, key := range []string{"message-ttl", "expires", "max-length", "max-length-bytes", "delivery-limit"} {
-			if limit, ok := policy.Definition[key].(int64); ok && limit >= 0 {
-				return fmt.Sprintf("policy %q would set %s on %s, which holds the messages meanwhile: narrow the policy's pattern",
-					policy.Name, key, stand.Name)
-			}
+	if d.live.operatorPoliciesHidden {
+		return "this user may not read the operator policies, which could drop messages meanwhile: run it as an administrator"
+	}
+	stand := holdingQueue(wanted, topology.QueueSettings{})
+	for _, settings := range d.policies.resolver.QueueOutcomes(*stand) {
+		if cause, drops := holdingHazard(settings); drops {
+			return fmt.Sprintf("%s would set %s on %s, which holds the messages meanwhile: narrow the policy's pattern",
+				cause.Where(), cause.Key, stand.Name)
 		}
 	}
 	return ""
 }
 
+// holdingHazard returns the setting by which a holding queue could lose messages.
+// A limit at which it rejects new ones loses nothing. Nor does an expiry that
+// leaves days in which to finish a migration that was killed.
+func holdingHazard(s topology.QueueSettings) (cause topology.Source, drops bool) {
+	switch {
+	case s.MessageTTL.IsSet():
+		return s.MessageTTL.Source, true
+	case s.Expires.IsSet() && s.Expires.Value < holdingLifetime:
+		return s.Expires.Source, true
+	case s.DropsWhenFull():
+		return s.Overflow.Source, true
+	case s.DeliveryLimit.ByPolicy() && s.DeliveryLimit.Value >= 0:
+		return s.DeliveryLimit.Source, true
+	}
+	return topology.Source{}, false
+}
+
 func (d *comparison) exchangeRefusal(name string) string {
 	old := d.have.exchanges[name]
-	if !slices.Contains([]routing.Kind{routing.Direct, routing.Topic, routing.Fanout, routing.Headers}, old.Type) {
+	if !old.Type.Predictable() {
 		return fmt.Sprintf("an exchange of type %s may hold messages or state of its own. %s", old.Type, byHand)
 	}
 	live := &d.live.Objects
+	for _, b := range live.Bindings {
+		if b.Source == name && d.typeAfterApply(name) == consistentHash && !isWeight(b.Key) {
+			return fmt.Sprintf("a consistent-hash exchange cannot take over the %s, whose key is no weight. %s", bindingChange(Keep, &b).Object(), byHand)
+		}
+	}
 	for _, need := range dependences(live.Queues, live.Exchanges, slices.Concat(live.Policies, d.policies.regular)) {
 		if need.exchange == name && !isScaffold(need.name) {
 			return fmt.Sprintf("%s %s passes messages on to it, and those would be lost while it is replaced. %s", need.kind, need.name, byHand)
 		}
 	}
 	fed := slices.ContainsFunc(live.Bindings, func(b topology.BindingObject) bool { return b.ToExchange && b.Destination == name })
-	for _, p := range live.Policies {
-		if fed && p.Definition[arg.Alternate] != nil {
-			return fmt.Sprintf("policy %q may give it an alternate exchange, which its stand-in would lack. %s", p.Name, byHand)
-		}
+	stand := topology.ExchangeObject{Name: scaffoldName(standIn, name), Arguments: old.Arguments}
+	if own, other := d.policies.resolver.Exchange(*old).Alternate, d.policies.resolver.Exchange(stand).Alternate; fed && own.Value != other.Value {
+		return fmt.Sprintf("policy %q may give it an alternate exchange that differs from its stand-in's. %s", cmp.Or(own.Policy, other.Policy), byHand)
 	}
 	for _, b := range d.live.exclusiveBindings {
 		if b.Source == name {
@@ -117,14 +140,21 @@ func (d *comparison) bindingRefusal(c Change) string {
 // limits is how much a queue takes before it rejects or drops messages.
 type limits struct{ messages, bytes int64 }
 
-func limitsOf(settings map[string]any) limits {
-	limit := func(argument string) int64 {
-		if n, ok := settings[argument].(int64); ok {
-			return n
+func limitsOf(settings topology.QueueSettings) limits {
+	limit := func(s topology.Setting[int64]) int64 {
+		if s.IsSet() {
+			return s.Value
 		}
 		return math.MaxInt64
 	}
-	return limits{limit(arg.MaxLength), limit(arg.MaxBytes)}
+	return limits{limit(settings.MaxLength), limit(settings.MaxBytes)}
+}
+
+// backlogRoom is the largest backlog that can pass through a queue's holding
+// queue and into the new queue.
+func (d *comparison) backlogRoom(wanted *topology.QueueObject) limits {
+	room, holds := limitsOf(d.policies.resolver.Queue(*wanted)), limitsOf(d.policies.resolver.Queue(*holdingQueue(wanted, topology.QueueSettings{})))
+	return limits{min(room.messages, holds.messages), min(room.bytes, holds.bytes)}
 }
 
 // check returns an error if a backlog is too large.
@@ -156,31 +186,45 @@ func (r *Reconciler) weighMigrations(ctx context.Context, d *comparison) error {
 		return err
 	}
 	for _, c := range queues {
-		backlog := counts[c.Name].total()
-		c.Messages = new(backlog + counts[scaffoldName(holding, c.Name)].total())
+		own, held := counts[c.Name], counts[scaffoldName(holding, c.Name)]
+		if !own.unknown && !held.unknown {
+			c.Messages = new(own.total() + held.total())
+		}
 		if c.Differences == nil || c.Refusal != "" {
 			continue
 		}
-		room := limitsOf(d.policies.settings(c.queue))
-		var bytes int64
-		if room.bytes < math.MaxInt64 && backlog > 0 {
-			stats, err := r.stats(ctx, c.Name)
-			if err != nil {
-				return err
-			}
-			bytes = stats.Bytes
+		obstacle, err := r.migrationObstacle(ctx, d, c, own)
+		if err != nil {
+			return err
 		}
-		if err := cmp.Or(room.check(int64(backlog), bytes), checkFeeders(feeders[c.Name], counts)); err != nil {
-			c.Refusal = "it cannot be migrated yet, because " + err.Error()
+		if obstacle = cmp.Or(obstacle, checkFeeders(feeders[c.Name], counts)); obstacle != nil {
+			c.Refusal = "it cannot be migrated yet, because " + obstacle.Error()
 		}
 	}
 	return nil
 }
 
-func (r *Reconciler) checkAlarms(ctx context.Context) error {
-	alarmed, err := r.api.Alarmed(ctx)
-	if alarmed {
-		return errAlarm
+// migrationObstacle says what in a queue's present state rules its migration out.
+func (r *Reconciler) migrationObstacle(ctx context.Context, d *comparison, c *Change, n count) (obstacle, err error) {
+	if n.unknown {
+		return errors.New("the broker gives no counts for it: check that its node is up"), nil
 	}
-	return err
+	if old := d.have.queues[c.Name]; old.Arguments[arg.SingleActive] == true && n.consumers > 0 {
+		if _, err := r.chooseArrivalWatch(ctx, old, d.live.BrokerVersion); errors.Is(err, errCannotWatch) {
+			return err, nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	// Without statistics, the bytes are checked as the messages are moved.
+	room, bytes := d.backlogRoom(c.queue), int64(0)
+	if room.bytes < math.MaxInt64 && n.total() > 0 {
+		stats, err := r.stats(ctx, c.Name)
+		if err != nil {
+			return nil, err
+		} else if stats.Bytes != nil {
+			bytes = *stats.Bytes
+		}
+	}
+	return room.check(int64(n.total()), bytes), nil
 }

@@ -47,8 +47,8 @@ func (r *run) migrateExchange(ctx context.Context, c Change) error {
 func (r *run) vacateExchange(ctx context.Context, ch *channel, d *comparison, c Change, stand string) error {
 	probe := *c.exchange
 	probe.Name = scaffoldName(trial, c.Name)
-	if err := errors.Join(ch.deleteExchange(probe.Name), ch.declareExchange(&probe), ch.deleteExchange(probe.Name)); err != nil {
-		return fmt.Errorf("the broker refuses a trial of the new exchange: %w", err)
+	if err := ch.tryExchange(&probe); err != nil {
+		return fmt.Errorf("the broker refuses a trial of the new exchange: %w", explainLimit(err))
 	}
 
 	old := d.have.exchanges[c.Name]
@@ -63,7 +63,7 @@ func (r *run) vacateExchange(ctx context.Context, ch *channel, d *comparison, c 
 	if err := r.copyExchangeBindings(ctx, ch, d, c.Name, stand); err != nil {
 		// The exchange is untouched. Only a stand-in from an earlier run can have more than it.
 		if d.have.exchanges[stand] == nil {
-			err = errors.Join(err, ch.deleteExchange(stand))
+			err = errors.Join(err, r.deleteBoundExchange(ctx, ch, stand))
 		}
 		return err
 	}
@@ -71,7 +71,7 @@ func (r *run) vacateExchange(ctx context.Context, ch *channel, d *comparison, c 
 	if !broker.Sleep(ctx, routingPause) {
 		return ctx.Err()
 	}
-	return ch.deleteExchange(c.Name)
+	return r.deleteBoundExchange(ctx, ch, c.Name)
 }
 
 func (r *run) restoreExchange(ctx context.Context, ch *channel, d *comparison, c Change, stand string) error {
@@ -96,7 +96,7 @@ func (r *run) restoreExchange(ctx context.Context, ch *channel, d *comparison, c
 	if !broker.Sleep(ctx, routingPause) {
 		return ctx.Err()
 	}
-	return ch.deleteExchange(stand)
+	return r.deleteBoundExchange(ctx, ch, stand)
 }
 
 // copyExchangeBindings copies the ways out of an exchange, and then the ways in.
@@ -120,10 +120,10 @@ func (r *run) checkPaused(ctx context.Context, d *comparison) error {
 			continue
 		}
 		replaced[c.Name] = true
-		for e := d.have.exchanges[c.Name]; e != nil && !heard[e.Name]; {
+		// A plugin's exchange may choose one destination, and the listener would take its messages.
+		for e := d.have.exchanges[c.Name]; e != nil && e.Type.Predictable() && !heard[e.Name]; {
 			heard[e.Name] = true
-			alternate, _ := e.Arguments[arg.Alternate].(string)
-			e = d.have.exchanges[alternate]
+			e = d.have.exchanges[d.policies.resolver.Exchange(*e).Alternate.Value]
 		}
 	}
 	if len(replaced) == 0 {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -40,6 +41,7 @@ func (m *migration) note(t *tally, d *amqp.Delivery) {
 // envelope keeps the headers that a retry would drop: they say why a parked
 // message is dead, and how long a delayed one has yet to wait.
 func envelope(exchange string, d *amqp.Delivery) *outbox.Envelope {
+	wire.Restore(d)
 	p := wire.Copy(d)
 	maps.Copy(p.Headers, d.Headers)
 	delete(p.Headers, "x-delivery-count")
@@ -53,6 +55,7 @@ func (m *migration) toHolding(d *amqp.Delivery) *outbox.Envelope {
 	if d.Expiration != "" {
 		e.Headers[headerExpiration] = d.Expiration
 	}
+	wire.Pack(&e.Publishing, m.box.FrameLimit())
 	return e
 }
 
@@ -62,7 +65,7 @@ func (m *migration) fromHolding(exchange string, d *amqp.Delivery) *outbox.Envel
 	expiration, _ := e.Headers[headerExpiration].(string)
 	e.Expiration = cmp.Or(d.Expiration, expiration)
 	delete(e.Headers, headerExpiration)
-	return e
+	return m.fitToReturn(e)
 }
 
 // drain makes one pass over a queue, and reports step once it has moved any.
@@ -106,19 +109,70 @@ func (m *migration) empty(ctx context.Context, ch *channel, old *topology.QueueO
 	}
 	v := &vigil{migration: m, window: watchTime, least: math.MaxInt}
 	// A single active consumer gets every message, and so works the backlog off itself.
-	v.blind = old.Arguments[arg.SingleActive] == true && now.Consumers > 0
+	if old.Arguments[arg.SingleActive] == true && now.Consumers > 0 {
+		var watch arrivalWatch
+		watch, err = m.chooseArrivalWatch(ctx, old, m.d.live.BrokerVersion)
+		if v.blind = watch == byStatistics; watch == byTakingOver {
+			err = m.awaitBacklog(ctx)
+		}
+	} else {
+		err = m.moveBacklog(now.Messages)
+	}
+	if err != nil {
+		return nil, err
+	}
 	if old.Type != topology.Classic || v.blind {
 		v.window = countLag
-	}
-	if !v.blind {
-		if err := m.moveBacklog(now.Messages); err != nil {
-			return nil, err
-		}
 	}
 	if v.sentry, err = postSentry(ch, m.name, !v.blind); err != nil {
 		return nil, err
 	}
 	return v, v.keep(ctx)
+}
+
+// An arrivalWatch is a way to see whether messages still arrive in a queue whose
+// single active consumer gets them all.
+type arrivalWatch int
+
+const (
+	byStatistics arrivalWatch = iota + 1 // the broker's count of publishes
+	byTakingOver                         // as a consumer of higher priority, to which a quorum queue hands over
+)
+
+var errCannotWatch = errors.New("its single active consumer hides what still arrives, and the broker keeps no statistics to show it: " +
+	"stop its consumers for the migration")
+
+func (r *Reconciler) chooseArrivalWatch(ctx context.Context, old *topology.QueueObject, version string) (arrivalWatch, error) {
+	counted, err := r.api.CountsPublishes(ctx)
+	if counted {
+		return byStatistics, nil
+	} else if err != nil && !errors.Is(err, ErrDenied) {
+		return 0, err
+	}
+	if old.Type != topology.Quorum || version == "" || strings.HasPrefix(version, "3.") {
+		return 0, errCannotWatch
+	}
+	return byTakingOver, nil
+}
+
+// awaitBacklog waits while the old queue's own consumer takes its ready messages.
+func (m *migration) awaitBacklog(ctx context.Context) error {
+	for least, lastProgress := math.MaxInt, time.Now(); ; {
+		now, err := m.ch.inspect(m.name)
+		if err != nil || now.Messages == 0 {
+			return err
+		}
+		if now.Messages < least {
+			least, lastProgress = now.Messages, time.Now()
+		}
+		if time.Since(lastProgress) > m.opts.DrainTimeout {
+			return fmt.Errorf("its single active consumer has not worked off the last %d messages in %s: "+
+				"stop its consumers, or raise the drain timeout", now.Messages, m.opts.DrainTimeout)
+		}
+		if !broker.Sleep(m.moving, pollInterval) {
+			return cmp.Or(ctx.Err(), context.Cause(m.moving))
+		}
+	}
 }
 
 // moveBacklog moves the old queue's ready messages to the holding queue.
@@ -224,65 +278,4 @@ func (v *vigil) look(ctx context.Context) (bool, error) {
 			"let the consumers finish or stop them, or raise the drain timeout", held, v.opts.DrainTimeout)
 	}
 	return false, nil
-}
-
-// refill moves the holding queue's messages to the queue, as fast as that has
-// room for them, and returns once the holding queue is proved empty.
-func (m *migration) refill(ctx context.Context, wayBack string, room limits) error {
-	unbound := time.Now()
-	lastProgress, step := unbound, StepReturning
-	for {
-		moved, err := m.giveBack(wayBack, room, step)
-		if err != nil && !errors.Is(err, outbox.ErrRejected) {
-			return err
-		}
-		if moved > 0 {
-			lastProgress, step = time.Now(), ""
-			continue
-		}
-		m.passTurn()
-		if time.Since(unbound) > countLag {
-			held, err := m.held(ctx, m.holding.Name)
-			if err != nil || held == 0 {
-				return err
-			}
-			if time.Since(lastProgress) > m.opts.DrainTimeout+countLag {
-				// The lagging count has those twice that a pass had taken, and has since put back.
-				waiting, _ := m.ch.inspect(m.holding.Name)
-				return fmt.Errorf("it has had no room for the last %d messages for %s: start its consumers, or raise its limit",
-					cmp.Or(waiting.Messages, held), m.opts.DrainTimeout)
-			}
-		}
-		if !broker.Sleep(ctx, pollInterval/5) {
-			return ctx.Err()
-		}
-	}
-}
-
-// giveBack moves no more than fits, since a full queue may drop its oldest.
-func (m *migration) giveBack(wayBack string, room limits, step Step) (int, error) {
-	waiting, err := m.ch.inspect(m.holding.Name)
-	if err != nil || waiting.Messages == 0 {
-		return 0, cmp.Or(err, context.Cause(m.moving))
-	}
-	queue, err := m.ch.inspect(m.name)
-	ready := int64(queue.Messages)
-	if err != nil || ready >= room.messages {
-		return 0, cmp.Or(err, context.Cause(m.moving))
-	}
-	before := m.returned
-	return m.drain(move.Job{
-		Queue: m.holding.Name, Limit: int(min(room.messages-ready, int64(waiting.Messages))),
-		Visit: func(d *amqp.Delivery) move.Step {
-			// The broker has no current count of bytes, so take each message that
-			// this run did not put there to be as large as the largest seen.
-			size := int64(len(d.Body))
-			largest := max(m.largest, size)
-			used := min(ready*largest, before.bytes+max(ready-before.messages, 0)*largest)
-			if used+m.returned.bytes-before.bytes+size > room.bytes {
-				return move.Step{Last: true}
-			}
-			return move.Step{To: m.fromHolding(wayBack, d)}
-		},
-	}, step)
 }

@@ -112,13 +112,13 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 	turns := make(chan struct{}, maxMigrations)
 	group.SetLimit(min(maxUnderWay, max(int(r.conn.Config.ChannelMax)/4, 1)))
 	for i, c := range changes {
-		settings := d.policies.settings(c.queue)
+		settings := d.policies.resolver.Queue(*c.queue)
 		m := &migration{
 			run: r, d: d, change: c, ch: &channel{conn: r.conn}, reader: reader, box: box, moving: moving, name: c.Name,
 			holding: holdingQueue(c.queue, settings), newRoom: limitsOf(settings), feeders: feeders[c.Name],
 		}
 		if old := d.have.queues[c.Name]; old != nil {
-			m.oldRoom = limitsOf(d.policies.settings(old))
+			m.oldRoom = limitsOf(d.policies.resolver.Queue(*old))
 		} else {
 			m.oldRoom = m.newRoom
 		}
@@ -138,14 +138,16 @@ func (r *run) migrateQueues(ctx context.Context, d *comparison, changes []Change
 
 // holdingQueue never drops a message by itself. One that its publisher gave an
 // expiration goes where the new queue, with these settings, would have sent it.
-func holdingQueue(wanted *topology.QueueObject, settings map[string]any) *topology.QueueObject {
+func holdingQueue(wanted *topology.QueueObject, settings topology.QueueSettings) *topology.QueueObject {
 	arguments := map[string]any{
 		arg.QueueType: string(topology.Quorum), arg.DeliveryLimit: int64(math.MaxInt32), arg.Overflow: arg.RejectPublish, argHolds: wanted.Name,
 	}
-	if settings[arg.DeadExchange] != nil {
-		for _, name := range []string{arg.DeadExchange, arg.DeadKey, arg.DeadStrategy} {
-			if value, ok := settings[name]; ok {
-				arguments[name] = value
+	if settings.DeadLetterExchange.IsSet() {
+		for name, setting := range map[string]topology.Setting[string]{
+			arg.DeadExchange: settings.DeadLetterExchange, arg.DeadKey: settings.DeadLetterKey, arg.DeadStrategy: settings.DeadLetterStrategy,
+		} {
+			if setting.IsSet() {
+				arguments[name] = setting.Value
 			}
 		}
 	}
@@ -172,14 +174,13 @@ func (m *migration) replace(ctx context.Context) error {
 				return m.undo(ctx, err)
 			}
 			m.step(StepDeleted)
-			version, _ := m.conn.Properties["version"].(string)
-			if old.Type == topology.Quorum && strings.HasPrefix(version, "3.") && !broker.Sleep(ctx, absence) {
+			if old.Type == topology.Quorum && strings.HasPrefix(versionOf(m.conn), "3.") && !broker.Sleep(ctx, absence) {
 				return m.unfinished(ctx.Err())
 			}
 		}
 		// A refusal means that another program has just declared the old queue again.
-		if err := m.ch.declareLasting(ctx, m.change.queue); err != nil && (try > maxTries || !broker.HasCode(err, amqp.PreconditionFailed)) {
-			return m.unfinished(err)
+		if err := m.ch.declareLasting(ctx, m.change.queue); err != nil && (try > maxTries || !declaredOtherwise(err)) {
+			return m.unfinished(explainLimit(err))
 		}
 		m.step(StepDeclared)
 	}
@@ -216,7 +217,7 @@ func (m *migration) lookUp(ctx context.Context, name string) (*topology.QueueObj
 	if errors.Is(err, management.ErrNotFound) {
 		return nil, nil
 	}
-	return new(queueObject(q)), err
+	return new(queueObject(q).ForBroker(m.d.live.BrokerVersion)), err
 }
 
 // scaffold declares the holding queue first, since that marks the migration as begun.
@@ -226,20 +227,40 @@ func (m *migration) scaffold(ctx context.Context) error {
 		err = m.ch.declareLasting(ctx, m.holding)
 	}
 	if err != nil {
-		return fmt.Errorf("declare its holding queue: %w", err)
+		return fmt.Errorf("declare its holding queue: %w", explainLimit(err))
 	}
-	if err := m.addFanout(m.holding.Name, m.holding.Name); err != nil {
+	if err := m.declareFanouts(found == nil); err != nil {
+		return err
+	}
+	if err := m.bindFanout(m.holding.Name, m.holding.Name); err != nil {
 		return m.unfinished(err)
 	}
 	m.step(StepPrepared)
 	return nil
 }
 
-// addFanout gives a queue a way in that keeps a message's key and ignores its CC.
-func (m *migration) addFanout(name, queue string) error {
-	if err := m.ch.declareExchange(&topology.ExchangeObject{Name: name, Type: routing.Fanout, Durable: true}); err != nil {
-		return err
+// declareFanouts declares the way back together with the way out, so that the
+// broker's limit on exchanges cannot strand the messages. If they are refused, it
+// withdraws a migration that has only just begun.
+func (m *migration) declareFanouts(justBegun bool) error {
+	m.declaringFanouts.Lock() // or each of many migrations might get one of its two
+	defer m.declaringFanouts.Unlock()
+	for _, name := range []string{m.holding.Name, scaffoldName(returning, m.name)} {
+		err := m.ch.declareExchange(&topology.ExchangeObject{Name: name, Type: routing.Fanout, Durable: true})
+		if err == nil {
+			continue
+		}
+		err = fmt.Errorf("declare the two exchanges that move its messages: %w", explainLimit(err))
+		if justBegun && m.removeScaffold() == nil {
+			return fmt.Errorf("%w. The old queue is still in service", err)
+		}
+		return m.unfinished(err)
 	}
+	return nil
+}
+
+// bindFanout gives a queue a way in that keeps a message's key and ignores its CC.
+func (m *migration) bindFanout(name, queue string) error {
 	return m.ch.bind(&topology.BindingObject{Source: name, Destination: queue})
 }
 
@@ -248,7 +269,7 @@ func (m *migration) vacate(ctx context.Context, old *topology.QueueObject) error
 	probe := *m.change.queue
 	probe.Name = scaffoldName(trial, m.name)
 	if err := m.ch.tryQueue(&probe); err != nil {
-		return fmt.Errorf("the broker refuses a trial of the new queue: %w", err)
+		return fmt.Errorf("the broker refuses a trial of the new queue: %w", explainLimit(err))
 	}
 	for range maxTries {
 		if gone, err := m.vacateOnce(ctx, old); gone || err != nil {
@@ -336,7 +357,7 @@ func (m *migration) carry(ctx context.Context, from, to string, bothBound Step) 
 // would never catch up with the publishers.
 func (m *migration) restore(ctx context.Context, room limits) error {
 	wayBack := scaffoldName(returning, m.name)
-	if err := m.addFanout(wayBack, m.name); err != nil {
+	if err := m.bindFanout(wayBack, m.name); err != nil {
 		return err
 	}
 	if _, err := m.carry(ctx, m.holding.Name, m.name, StepQueueBound); err != nil {
@@ -350,7 +371,12 @@ func (m *migration) restore(ctx context.Context, room limits) error {
 	if err := m.checkAlarms(ctx); err != nil {
 		return err
 	}
-	err := errors.Join(m.ch.deleteExchange(wayBack), m.ch.deleteExchange(m.holding.Name),
+	return m.removeScaffold()
+}
+
+// removeScaffold deletes the holding queue last, since that marks the migration as over.
+func (m *migration) removeScaffold() error {
+	err := errors.Join(m.ch.deleteExchange(scaffoldName(returning, m.name)), m.ch.deleteExchange(m.holding.Name),
 		m.ch.deleteQueue(&topology.QueueObject{Name: scaffoldName(trial, m.name)}))
 	if err != nil {
 		return err

@@ -16,7 +16,7 @@ type Action string
 const (
 	// Create adds an object that the broker lacks.
 	Create Action = "create"
-	// Update changes a policy in place.
+	// Update changes a policy in place, or finishes a change of a hash exchange's weights.
 	Update Action = "update"
 	// Migrate replaces a queue or an exchange, whose settings the broker cannot change.
 	Migrate Action = "migrate"
@@ -81,12 +81,19 @@ type Change struct {
 	Differences []Difference `json:"differences,omitempty"`
 	// Needs is the flag without which Apply does not make the change.
 	Needs Flag `json:"needs,omitempty"`
-	// Messages is what a queue that is to be migrated or removed now holds.
+	// Messages is what a queue that is to be migrated or removed now holds. It
+	// is nil if the broker gives no count.
 	Messages *int `json:"messages,omitempty"`
 	// Note says why an object is kept, or what a migration asks of its users.
 	Note string `json:"note,omitempty"`
 	// Refusal says why the change cannot be made as things stand, and what to do.
 	Refusal string `json:"refusal,omitempty"`
+	// Unsupported is set with a Refusal that the broker's version, plugins or
+	// limits cause. Only a change to the file or to the broker lifts it.
+	Unsupported bool `json:"unsupported,omitempty"`
+	// Reroutes names the hash exchanges that will send some keys to other queues
+	// than before, because of this change.
+	Reroutes []string `json:"reroutes,omitempty"`
 
 	// The wanted object according to Kind, or the live one if none is wanted.
 	exchange *topology.ExchangeObject
@@ -113,7 +120,8 @@ type Difference struct {
 
 // Plan reads the broker and compares it with the topology. It changes nothing,
 // and needs only the management tag. Unlike [Diff], it also counts the messages
-// in each queue that would be migrated or removed.
+// in each queue that would be migrated or removed, and marks the changes that
+// the broker's version, plugins or limits rule out.
 func (r *Reconciler) Plan(ctx context.Context) (*Plan, error) {
 	if r.topo == nil {
 		return nil, errNoTopology
@@ -123,10 +131,13 @@ func (r *Reconciler) Plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	c := compare(r.topo, live)
+	if err := r.checkSupport(ctx, c); err != nil {
+		return nil, err
+	}
 	if err := r.weighMigrations(ctx, c); err != nil {
 		return nil, err
 	}
-	if _, err := r.spareBusy(ctx, c); err != nil {
+	if _, err := r.keepQueuesInUse(ctx, c); err != nil {
 		return nil, err
 	}
 	return c.plan, nil
@@ -139,6 +150,17 @@ func (p *Plan) Drifted() bool { return len(p.Changes) > 0 }
 // Migrations returns the changes that replace a queue or an exchange.
 func (p *Plan) Migrations() []Change {
 	return filter(p.Changes, func(c Change) bool { return c.Action == Migrate })
+}
+
+// Unsupported describes each change that the broker cannot make, with the reason.
+func (p *Plan) Unsupported() []string {
+	var reasons []string
+	for _, c := range p.Changes {
+		if c.Unsupported {
+			reasons = append(reasons, c.Object()+": "+c.Refusal)
+		}
+	}
+	return reasons
 }
 
 // all yields the changes and then the extra objects, to be edited in place.
@@ -158,7 +180,10 @@ func (p *Plan) removals(kind Kind) []*Change {
 }
 
 // keep withdraws a removal.
-func (c *Change) keep(why string) { c.Action, c.Needs, c.Note = Keep, "", why }
+func (c *Change) keep(why string) { c.Action, c.Needs, c.Note, c.Reroutes = Keep, "", why, nil }
+
+// unsupported refuses a change that the broker cannot make.
+func (c *Change) unsupported(why string) { c.Refusal, c.Unsupported = why, true }
 
 // Object names the object, as in "queue mail" or "binding tasks -> mail (key mail.#)".
 func (c Change) Object() string {

@@ -12,6 +12,7 @@ import (
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/internal/outbox"
+	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/internal/arg"
 )
@@ -19,6 +20,9 @@ import (
 // prune removes what the options allow, and marks in d's plan what it had to
 // keep. It returns the queues that it kept because they are in use.
 func (r *run) prune(ctx context.Context, d *comparison) (busy []Change, err error) {
+	if err := r.changeWeights(ctx, d); err != nil {
+		return nil, err
+	}
 	if !r.opts.Prune {
 		drift := &Plan{Changes: d.plan.Changes}
 		return nil, r.removeBindings(ctx, d, drift.removals(Binding))
@@ -29,7 +33,10 @@ func (r *run) prune(ctx context.Context, d *comparison) (busy []Change, err erro
 	if err := r.removeBindings(ctx, d, d.plan.removals(Binding)); err != nil {
 		return nil, err
 	}
-	err = r.remove(ctx, d.plan.removals(Exchange), func(ch *channel, c *Change) error { return ch.deleteExchange(c.Name) })
+	toExchanges := filter(d.live.bindings, func(b management.Binding) bool { return b.DestinationType == "exchange" })
+	err = r.remove(ctx, d.plan.removals(Exchange), func(ch *channel, c *Change) error {
+		return r.deleteExchange(ctx, ch, c.Name, toExchanges)
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +75,7 @@ func (r *run) retireQueues(ctx context.Context, d *comparison) ([]Change, error)
 	if err := r.awaitDraining(ctx, d.plan.removals(Queue)); err != nil {
 		return nil, err
 	}
-	busy, err := r.spareBusy(ctx, d)
+	busy, err := r.keepQueuesInUse(ctx, d)
 	if err != nil || len(d.plan.removals(Queue)) == 0 {
 		return busy, err
 	}
@@ -132,7 +139,7 @@ func (r *run) deleteUnused(ctx context.Context, ch *channel, q *topology.QueueOb
 }
 
 func (r *run) revive(ctx context.Context, ch *channel, q *topology.QueueObject, messages []amqp.Delivery) error {
-	if err := ch.declareLasting(ctx, q); err != nil {
+	if err := ch.declareLasting(ctx, new(q.ForBroker(versionOf(r.conn)))); err != nil {
 		return err
 	}
 	box, err := outbox.Open(ctx, r.dialer, outbox.Options{})
@@ -143,6 +150,9 @@ func (r *run) revive(ctx context.Context, ch *channel, q *topology.QueueObject, 
 	for i := range messages {
 		e := envelope("", &messages[i])
 		e.Key = q.Name
+		if !wire.Trim(&e.Publishing, box.FrameLimit()) {
+			wire.Pack(&e.Publishing, box.FrameLimit())
+		}
 		if err := box.Publish(ctx, *e); err != nil {
 			return err
 		}
@@ -155,8 +165,8 @@ func (r *run) revive(ctx context.Context, ch *channel, q *topology.QueueObject, 
 func retirementRounds(d *comparison) (rounds [2][]management.Binding) {
 	inner := map[string]bool{}
 	for _, c := range d.plan.removals(Queue) {
-		if exchange, ok := d.policies.settings(c.queue)[arg.DeadExchange].(string); ok {
-			inner[exchange] = true
+		if exchange := d.policies.resolver.Queue(*c.queue).DeadLetterExchange; exchange.IsSet() {
+			inner[exchange.Value] = true
 		}
 	}
 	for _, b := range d.live.bindings {
@@ -194,7 +204,7 @@ func (r *run) isolate(ctx context.Context, ch *channel, d *comparison, bindings 
 	if err := r.checkAlarms(ctx); err != nil {
 		return nil, fmt.Errorf("no queue was removed: %w", err)
 	}
-	return r.spareBusy(ctx, d)
+	return r.keepQueuesInUse(ctx, d)
 }
 
 // awaitDraining gives the retry and delay queues among those to be removed the

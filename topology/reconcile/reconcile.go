@@ -57,6 +57,8 @@ type Reconciler struct {
 	guessedAPI bool
 	// kept is set in the copy that a Watch works with.
 	kept *keptConn
+	// applying is set in the copy that Apply works with.
+	applying bool
 }
 
 // New checks the configuration without touching the network.

@@ -3,11 +3,13 @@ package reconcile
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"strings"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
@@ -21,6 +23,7 @@ const (
 	holding   = "holding"  // the queue that stands in for a queue, and the fanout that leads to it
 	returning = "return"   // the fanout that leads back to the queue
 	standIn   = "exchange" // the exchange that stands in for an exchange
+	relay     = "relay"    // the exchange that leads to a destination while its weight changes
 	trial     = "trial"    // declared for a moment, to see if the broker takes the new settings
 
 	// argHolds marks a stand-in with the name of the object that it stands in for.
@@ -131,4 +134,30 @@ func (r *run) unbind(ctx context.Context, ch *channel, bindings []management.Bin
 		}
 	}
 	return nil
+}
+
+// deleteBoundExchange is deleteExchange with the bindings as they are now.
+func (r *run) deleteBoundExchange(ctx context.Context, ch *channel, name string) error {
+	bindings, err := r.api.Bindings(ctx, r.vhost)
+	if err != nil {
+		return err
+	}
+	return r.deleteExchange(ctx, ch, name, bindings)
+}
+
+// deleteExchange deletes an exchange after removing those of the bindings that
+// lead to it. RabbitMQ 4.3.0 to 4.3.5 do not clean up after them, so that a hash
+// exchange would go on sending keys to the deleted one.
+func (r *run) deleteExchange(ctx context.Context, ch *channel, name string, bindings []management.Binding) error {
+	incoming := filter(bindings, func(b management.Binding) bool { return b.DestinationType == "exchange" && b.Destination == name })
+	for _, b := range incoming {
+		// A user may be allowed to delete the exchange, and not to read from the binding's source.
+		if err := r.unbind(ctx, ch, []management.Binding{b}); err != nil && !broker.HasCode(err, amqp.AccessRefused) && !errors.Is(err, ErrDenied) {
+			return err
+		}
+	}
+	if len(incoming) > 0 && !broker.Sleep(ctx, routingPause) {
+		return ctx.Err()
+	}
+	return ch.deleteExchange(name)
 }

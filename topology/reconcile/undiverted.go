@@ -12,7 +12,6 @@ import (
 
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology"
-	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // The default exchange is bound to every queue, and cannot be unbound. So what
@@ -66,14 +65,19 @@ func (d *comparison) admits(b topology.BindingObject, key string) bool {
 	return true
 }
 
+// deadLettersByName reports whether a queue dead-letters through the default exchange.
+func deadLettersByName(s topology.QueueSettings) bool {
+	return s.DeadLetterExchange.IsSet() && s.DeadLetterExchange.Value == ""
+}
+
 // keylessBindings lead to the queues that dead-letter through the default
 // exchange with no key of their own, so that each message's key names a queue.
 func (d *comparison) keylessBindings() []topology.BindingObject {
 	keyless := map[string]bool{}
 	for i := range d.live.Objects.Queues {
 		q := &d.live.Objects.Queues[i]
-		settings := d.policies.settings(q)
-		keyless[q.Name] = settings[arg.DeadExchange] == "" && settings[arg.DeadKey] == nil
+		settings := d.policies.resolver.Queue(*q)
+		keyless[q.Name] = deadLettersByName(settings) && !settings.DeadLetterKey.IsSet()
 	}
 	return filter(d.live.Objects.Bindings, func(b topology.BindingObject) bool { return !b.ToExchange && keyless[b.Destination] })
 }
@@ -89,9 +93,8 @@ func (d *comparison) defaultFeeders() map[string][]string {
 	}
 	for i := range d.live.Objects.Queues {
 		q := &d.live.Objects.Queues[i]
-		settings := d.policies.settings(q)
-		if target, ok := settings[arg.DeadKey].(string); ok && settings[arg.DeadExchange] == "" {
-			note(target, q.Name)
+		if settings := d.policies.resolver.Queue(*q); deadLettersByName(settings) && settings.DeadLetterKey.IsSet() {
+			note(settings.DeadLetterKey.Value, q.Name)
 		}
 	}
 	for _, b := range d.keylessBindings() {
@@ -102,6 +105,9 @@ func (d *comparison) defaultFeeders() map[string][]string {
 
 func checkFeeders(feeders []string, counts map[string]count) error {
 	for _, name := range feeders {
+		if counts[name].unknown {
+			return fmt.Errorf("the broker gives no counts for queue %s, which may dead-letter here through the default exchange", name)
+		}
 		if counts[name].total() > 0 {
 			return fmt.Errorf("queue %s holds messages that it may dead-letter here through the default exchange: let it drain first", name)
 		}
