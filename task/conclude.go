@@ -70,7 +70,7 @@ func (w *Worker) succeed(ctx context.Context, queue string, r *protocol.Request,
 
 // fail gives a task and all that depends on it a final state, and sends its error links.
 func (w *Worker) fail(ctx context.Context, queue string, r *protocol.Request, state protocol.State, e *Exception) error {
-	err := w.giveUp(ctx, r, state, e)
+	err := w.giveUp(ctx, r, setback{state: state, cause: e})
 	stage := Revoked
 	if state == protocol.Failure {
 		stage, err = Failed, errors.Join(err, w.alert(ctx, r, r.Errbacks, r.ID))
@@ -81,82 +81,12 @@ func (w *Worker) fail(ctx context.Context, queue string, r *protocol.Request, st
 	return err
 }
 
-func (w *Worker) alert(ctx context.Context, parent *protocol.Request, errbacks protocol.Signatures, failedID string) error {
-	id, err := protocol.Marshal(failedID)
+func (w *Worker) alert(ctx context.Context, parent *protocol.Request, errbacks protocol.Signatures, failed string) error {
+	id, err := protocol.Marshal(failed)
 	if err != nil {
 		return err
 	}
 	return w.send(ctx, parent, errbacks, id)
-}
-
-func (w *Worker) giveUp(ctx context.Context, r *protocol.Request, state protocol.State, e *Exception) error {
-	s := failure(r, state, e)
-	err := errors.Join(w.record(ctx, r, s), w.join(ctx, r, s))
-	for _, step := range r.Chain {
-		err = errors.Join(err, w.abandon(ctx, step, state, e))
-	}
-	return err
-}
-
-// abandon gives a final state to a step that will never be sent, so that nobody waits for it.
-func (w *Worker) abandon(ctx context.Context, s protocol.Signature, state protocol.State, e *Exception) error {
-	if !isWorkflow(&s) {
-		r, _ := s.Request(time.Now())
-		return w.giveUp(ctx, r, state, e)
-	}
-	x, err := expand(s)
-	if x.body != nil {
-		x.parts = []protocol.Signature{*x.body}
-	}
-	for _, part := range x.parts {
-		err = errors.Join(err, w.abandon(ctx, part, state, e))
-	}
-	return err
-}
-
-// join reports a finished task to its chord, if it has one. The last to do so sends the body.
-func (w *Worker) join(ctx context.Context, r *protocol.Request, s *protocol.Status) error {
-	store := w.client.store
-	switch {
-	case r.Chord == nil || r.GroupID == "":
-		return nil
-	case store == nil:
-		return errors.Join(errChordRedis, w.failChord(ctx, r, fmt.Sprintf("Dependency %s ran on a worker without Redis", r.ID)))
-	}
-	var members []protocol.Status
-	if err := w.persist(ctx, func() (err error) {
-		members, err = store.JoinChord(ctx, s, r.GroupIndex, w.client.longestWait())
-		return err
-	}); err != nil && ctx.Err() == nil {
-		return errors.Join(err, w.failChord(ctx, r, fmt.Sprintf("Dependency %s cannot be counted: %v", r.ID, err)))
-	} else if len(members) == 0 {
-		return err
-	}
-	for _, member := range members {
-		if member.State != protocol.Success {
-			// The chord is kept, so a replay of the parked member can still complete it.
-			return w.failChord(ctx, r, fmt.Sprintf("Dependency %s raised %v", member.ID, member.Err()))
-		}
-	}
-	var results protocol.Value
-	err := w.persist(ctx, func() (err error) {
-		results, err = store.ChordResults(ctx, r.GroupID, members)
-		return err
-	})
-	if err == nil {
-		err = w.send(ctx, r, protocol.Signatures{*r.Chord}, results)
-	}
-	if err != nil {
-		return err
-	}
-	return w.persist(ctx, func() error { return store.EndChord(ctx, r.GroupID) })
-}
-
-// failChord fails the body of a member's chord, and sends the body's error links.
-func (w *Worker) failChord(ctx context.Context, member *protocol.Request, why string) error {
-	body := member.Chord
-	return errors.Join(w.abandon(ctx, *body, protocol.Failure, raise(ErrChord, why)),
-		w.alert(ctx, member, body.Options.LinkError, end(body).Options.TaskID))
 }
 
 // send publishes steps with a value in front of their arguments, and waits for the broker.

@@ -52,12 +52,17 @@ func (c *Client) open(ctx context.Context, s *protocol.Signature) ([]protocol.Si
 	switch {
 	case err != nil || e.body == nil:
 		return e.parts, err
-	case e.size == 0:
-		return []protocol.Signature{e.body.Prepend([]protocol.Value{protocol.Value("[]")})}, nil
+	case e.layout.Size() == 0:
+		empty, err := e.layout.Fill(nil)
+		return append(e.parts, e.body.Prepend([]protocol.Value{empty})), err
 	case c.store == nil:
 		return nil, errChordRedis
+	case e.needsLayout:
+		if err := c.store.SaveLayout(ctx, e.layout, c.longestWait()); err != nil {
+			return nil, err
+		}
 	}
-	return e.parts, c.store.StartChord(ctx, e.group, e.size, c.longestWait())
+	return e.parts, c.store.StartChord(ctx, e.layout.ID, e.layout.Size(), c.longestWait())
 }
 
 func message(s *protocol.Signature, parent *protocol.Request) (outgoing, error) {
@@ -82,8 +87,8 @@ func message(s *protocol.Signature, parent *protocol.Request) (outgoing, error) 
 		Headers: encoded.Headers, Body: encoded.Body, ContentType: encoded.ContentType,
 		ReplyTo: encoded.ReplyTo, Priority: encoded.Priority,
 	}
-	if m.Queue == "" {
-		m.Exchange = s.Options.Exchange
+	if m.Queue == "" || s.Options.Exchange != "" && m.Key != "" { // in Celery a whole address outranks a queue
+		m.Queue, m.Exchange = "", s.Options.Exchange
 	}
 	if r.ETA.After(now) {
 		m.Delay = r.ETA.Sub(now)

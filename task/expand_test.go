@@ -39,10 +39,13 @@ func FuzzExpand(f *testing.F) {
 			reporting := 0
 			for _, member := range e.parts {
 				require.Same(t, e.body, member.Options.Chord)
-				require.Equal(t, reporting, *member.Options.GroupIndex)
-				reporting += len(ends(nil, &member))
+				for _, last := range ends(nil, &member) {
+					require.Equal(t, e.layout.ID, last.Options.GroupID)
+					require.Equal(t, reporting, *last.Options.GroupIndex)
+					reporting++
+				}
 			}
-			require.Equal(t, e.size, reporting)
+			require.Equal(t, e.layout.Size(), reporting)
 		}
 	})
 }

@@ -45,6 +45,7 @@ func (d *Definition[In, Out]) step(args protocol.Arguments, err error, opts []Op
 			err = errors.Join(err, opt(&s.signature.Options))
 		}
 	}
+	s.signature.Options.Lang = goLang
 	if err != nil && s.err == nil {
 		s.err = fmt.Errorf("task %q: %w", d.name, err)
 	}
@@ -61,8 +62,12 @@ func Chain(steps ...Step) Step {
 }
 
 // Group runs steps side by side. Its result is the list of theirs, in which a
-// group within the group adds its members one by one.
-func Group(members ...Step) Step { return combine(protocol.Group, members) }
+// group within the group, or at the end of a member, adds its members one by one.
+func Group(members ...Step) Step {
+	s := combine(protocol.Group, members)
+	s.signature.Steps = unroll(s.signature.Steps, false)
+	return s
+}
 
 // Chord runs body with the list of the members' results, once all have
 // finished. If one failed, body fails with ErrChord instead. It needs Redis,
@@ -70,7 +75,7 @@ func Group(members ...Step) Step { return combine(protocol.Group, members) }
 func Chord(members []Step, body Step) Step { return Chain(Group(members...), body) }
 
 func combine(kind protocol.Kind, steps []Step) Step {
-	s := Step{signature: protocol.Signature{Kind: kind}}
+	s := Step{signature: protocol.Signature{Kind: kind, Options: protocol.Options{Lang: goLang}}}
 	for _, step := range steps {
 		s.signature.Steps, s.err = append(s.signature.Steps, step.signature), errors.Join(s.err, step.err)
 	}
@@ -80,14 +85,14 @@ func combine(kind protocol.Kind, steps []Step) Step {
 // OnSuccess adds a step that is sent with the result: after a chain's last
 // step, or after each member of a group. Nobody waits for it.
 func (s Step) OnSuccess(next Step) Step {
-	s.signature.Options.Link = append(slices.Clip(s.signature.Options.Link), next.signature)
+	link(&s.signature, protocol.Signatures{next.signature})
 	s.err = errors.Join(s.err, next.err)
 	return s
 }
 
 // OnFailure adds a step that is sent with the id of a task that has failed for good.
 func (s Step) OnFailure(next Step) Step {
-	s.signature.Options.LinkError = append(slices.Clip(s.signature.Options.LinkError), next.signature)
+	linkError(&s.signature, protocol.Signatures{next.signature})
 	s.err = errors.Join(s.err, next.err)
 	return s
 }
@@ -176,28 +181,6 @@ func (c *Client) freeze(ctx context.Context, s *protocol.Signature) error {
 	}
 	s.Body = new(*s.Body)
 	return c.freeze(ctx, s.Body)
-}
-
-// end returns the task or group that a workflow ends with.
-func end(s *protocol.Signature) *protocol.Signature {
-	switch {
-	case s.Kind == protocol.Chain && len(s.Steps) > 0:
-		return end(&s.Steps[len(s.Steps)-1])
-	case s.Kind == protocol.Chord:
-		return end(s.Body)
-	}
-	return s
-}
-
-// ends appends the tasks whose results are the workflow's.
-func ends(list []*protocol.Signature, s *protocol.Signature) []*protocol.Signature {
-	if s = end(s); s.Kind != protocol.Group {
-		return append(list, s)
-	}
-	for i := range s.Steps {
-		list = ends(list, &s.Steps[i])
-	}
-	return list
 }
 
 // earlier appends the ids of the steps that lead up to the ends. A caller

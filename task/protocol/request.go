@@ -45,6 +45,9 @@ type Request struct {
 	Compress bool
 	// Headers are sent beside the protocol's. After Decode, it has those too.
 	Headers map[string]any
+
+	// A signature with a soft limit passes both on, for a Python worker tells them apart.
+	hardLimit, softLimit time.Duration
 }
 
 // Links say what follows a task. Celery calls them the embed.
@@ -110,7 +113,7 @@ func (r *Request) Encode() (Message, error) {
 		h[RetriesHeader] = int64(r.Retries)
 	}
 	if r.TimeLimit > 0 {
-		h["timelimit"] = []any{r.TimeLimit.Seconds(), nil}
+		h["timelimit"] = r.timeLimits()
 	}
 	if r.IgnoreResult != nil {
 		h["ignore_result"] = *r.IgnoreResult
@@ -119,6 +122,17 @@ func (r *Request) Encode() (Message, error) {
 		h["compression"], body = zlibCompression, compress(body)
 	}
 	return Message{Headers: h, Body: body, ContentType: ContentType, ReplyTo: r.ReplyTo, Priority: r.Priority}, nil
+}
+
+// timeLimits returns the header [hard, soft].
+func (r *Request) timeLimits() []any {
+	switch {
+	case r.TimeLimit != shorter(r.hardLimit, r.softLimit):
+		return []any{r.TimeLimit.Seconds(), nil}
+	case r.hardLimit <= 0:
+		return []any{nil, r.softLimit.Seconds()}
+	}
+	return []any{r.hardLimit.Seconds(), r.softLimit.Seconds()}
 }
 
 func checkName(what, name string) error {

@@ -1,6 +1,8 @@
 package protocol
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -66,6 +68,9 @@ type Options struct {
 	Link       Signatures `json:"link,omitempty"`
 	LinkError  Signatures `json:"link_error,omitempty"`
 
+	// Lang is "go" in a workflow that was built in Go. It is no option of Celery's, which passes it on.
+	Lang string `json:"lang,omitzero"`
+
 	// Other holds the options that mean nothing here, to be passed on.
 	Other jsontext.Value `json:",embed"` //nolint:staticcheck // a tag of encoding/json/v2
 }
@@ -79,6 +84,9 @@ func (s *Signature) Request(now time.Time) (*Request, error) {
 		GroupID: o.GroupID, ETA: o.ETA.from(now), Expires: o.Expires.from(now),
 		TimeLimit:    shorter(seconds(o.TimeLimit), seconds(o.SoftTimeLimit)),
 		IgnoreResult: o.IgnoreResult, ReplyTo: o.ReplyTo, Priority: o.Priority, Compress: o.Compression != "",
+	}
+	if o.SoftTimeLimit > 0 {
+		r.hardLimit, r.softLimit = seconds(o.TimeLimit), seconds(o.SoftTimeLimit)
 	}
 	if o.Countdown > 0 {
 		r.ETA = now.Add(seconds(o.Countdown))
@@ -138,6 +146,7 @@ func (s *Signature) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 	}
 	switch s.Kind {
 	case Chain, Group:
+		s.Args, s.Immutable = nil, false // Celery reads neither from a message
 		return take("tasks", &s.Steps)
 	case Chord:
 		if err := take("header", (*Signatures)(&s.Steps)); err != nil {
@@ -176,6 +185,22 @@ func (s *Signature) Prepend(values []Value) Signature {
 		out.Args = slices.Concat(values, s.Args)
 	}
 	return out
+}
+
+// Digest is equal for two copies of a signature, whether Go or Python has passed them on.
+// It leaves out the options that mean nothing here.
+func (s *Signature) Digest() string {
+	known := *s
+	known.Other, known.Options.Other, known.Steps, known.Body = nil, nil, nil, nil
+	data, _ := json.Marshal((*fields)(&known), json.Deterministic(true), jsontext.ReorderRawObjects(true))
+	for i := range s.Steps {
+		data = append(data, s.Steps[i].Digest()...)
+	}
+	if s.Body != nil {
+		data = append(data, s.Body.Digest()...)
+	}
+	sum := sha256.Sum256(data)
+	return hex.EncodeToString(sum[:12])
 }
 
 // Moment is a fixed time, or else a while after the task is sent.

@@ -41,6 +41,8 @@ type Status struct {
 	GroupID   string `json:"group_id,omitzero"`
 	// Finished is zero unless the state is final, and in a reply from Python.
 	Finished time.Time `json:"-"`
+	// Alerted has the digests of the error links that were sent for a failure. Only a chord's entry keeps it.
+	Alerted []string `json:"-"`
 }
 
 type storedStatus struct {
@@ -149,6 +151,12 @@ func (e *Exception) Value() Value {
 	return data
 }
 
+// alertedException is an exception with one more key, which Celery ignores.
+type alertedException struct {
+	Alerted   []string       `json:"alerted"`
+	Exception jsontext.Value `json:",embed"` //nolint:staticcheck // a tag of encoding/json/v2
+}
+
 // ChordEntry returns the status as a chord records a finished member, and the
 // start that it shares with any other entry for that task, from Go or Python.
 func (s *Status) ChordEntry() (entry, prefix []byte, err error) {
@@ -156,8 +164,14 @@ func (s *Status) ChordEntry() (entry, prefix []byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	result := s.Result
+	if len(s.Alerted) > 0 {
+		if result, err = json.Marshal(alertedException{s.Alerted, jsontext.Value(s.Result)}); err != nil {
+			return nil, nil, err
+		}
+	}
 	prefix = fmt.Appendf(nil, "[1, %s, ", id)
-	entry, err = toPython(fmt.Appendf(bytes.Clone(prefix), "%q, %s]", s.State, s.Result))
+	entry, err = toPython(fmt.Appendf(bytes.Clone(prefix), "%q, %s]", s.State, result))
 	return entry, prefix, err
 }
 
@@ -171,6 +185,9 @@ func DecodeChordEntry(data []byte) (s Status, err error) {
 	}
 	if s.Result == nil {
 		s.Result = Value("null")
+	}
+	if e := (alertedException{}); s.State != Success && json.Unmarshal(s.Result, &e) == nil {
+		s.Alerted = e.Alerted
 	}
 	return s, nil
 }

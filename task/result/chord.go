@@ -3,14 +3,13 @@ package result
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"time"
 
 	"github.com/amqproute/amqproute/task/protocol"
 )
 
 // Under a group's key, Celery keeps the number of members (.s), those added
-// later (.t) and the finished ones (.j). The key itself holds a saved group.
+// later (.t) and the finished ones (.j). The key itself holds its Layout.
 const groupPrefix = "celery-taskset-meta-"
 
 // StartChord records how many members a chord waits for. Call it before any of
@@ -26,7 +25,7 @@ for _, entry in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], ARGV[1], ARGV[1])) d
 	if string.sub(entry, 1, #ARGV[3]) == ARGV[3] then redis.call('ZREM', KEYS[1], entry) end
 end
 redis.call('ZADD', KEYS[1], ARGV[1], ARGV[2])
-for i = 1, 3 do redis.call('PEXPIRE', KEYS[i], ARGV[4]) end
+for i = 1, 4 do redis.call('PEXPIRE', KEYS[i], ARGV[4]) end
 local size = redis.call('GET', KEYS[2])
 if not size or redis.call('ZCARD', KEYS[1]) < size + (redis.call('GET', KEYS[3]) or 0) then return {} end
 return redis.call('ZRANGE', KEYS[1], 0, -1)`
@@ -39,24 +38,33 @@ func (s *Store) JoinChord(ctx context.Context, member *protocol.Status, index in
 		return nil, err
 	}
 	key := groupPrefix + member.GroupID
-	reply, err := s.do(ctx, "EVAL", joinScript, 3, key+".j", key+".s", key+".t", index, entry, prefix, (s.expiry + extra).Milliseconds())
+	reply, err := s.do(ctx, "EVAL", joinScript, 4, key+".j", key+".s", key+".t", key, index, entry, prefix, (s.expiry + extra).Milliseconds())
 	if err != nil {
 		return nil, err
 	}
 	entries, err := reply.StringSlice()
+	if err != nil || len(entries) == 0 {
+		return nil, err
+	}
+	// A Celery worker that sends a group within a chord overwrites the chord's size with that group's.
+	if layout, err := s.layout(ctx, member.GroupID); err != nil {
+		return nil, err
+	} else if layout != nil && layout.Size() > len(entries) {
+		_, err = s.do(ctx, "SET", key+".s", layout.Size(), "XX", "PX", (s.expiry + extra).Milliseconds())
+		return nil, err
+	}
 	members := make([]protocol.Status, len(entries))
 	for i, entry := range entries {
 		if members[i], err = protocol.DecodeChordEntry([]byte(entry)); err != nil {
 			return nil, err
 		}
 	}
-	return members, err
+	return members, nil
 }
 
-// ChordResults returns the list that a chord's body receives. Where Python
-// has saved the group because it nests others, the list nests likewise.
+// ChordResults returns the list that a chord's body receives. It follows the chord's layout, if one is saved.
 func (s *Store) ChordResults(ctx context.Context, group string, members []protocol.Status) (protocol.Value, error) {
-	reply, err := s.do(ctx, "GET", groupPrefix+group)
+	layout, err := s.layout(ctx, group)
 	if err != nil {
 		return nil, err
 	}
@@ -64,36 +72,10 @@ func (s *Store) ChordResults(ctx context.Context, group string, members []protoc
 	for i, m := range members {
 		results[i], byID[m.ID] = m.Result, m.Result
 	}
-	saved, ok := reply.Val().(string)
-	if !ok {
+	if layout == nil {
 		return json.Marshal(results)
 	}
-	var tree struct{ Result savedNode }
-	if err := json.Unmarshal([]byte(saved), &tree); err != nil {
-		return nil, fmt.Errorf("cannot read the saved group %s: %w", group, err)
-	}
-	return json.Marshal(tree.Result.results(byID))
-}
-
-// savedNode is [[id, parent], children], where a task has null for children.
-type savedNode struct {
-	id       string
-	children []savedNode
-}
-
-func (n *savedNode) UnmarshalJSON(data []byte) error {
-	return json.Unmarshal(data, &[]any{&[]any{&n.id}, &n.children})
-}
-
-func (n *savedNode) results(byID map[string]protocol.Value) any {
-	if n.children == nil {
-		return byID[n.id]
-	}
-	list := make([]any, len(n.children))
-	for i := range n.children {
-		list[i] = n.children[i].results(byID)
-	}
-	return list
+	return layout.Fill(byID)
 }
 
 // EndChord forgets a chord whose body has been sent.
