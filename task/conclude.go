@@ -86,7 +86,7 @@ func (w *Worker) alert(ctx context.Context, parent *protocol.Request, errbacks p
 	if err != nil {
 		return err
 	}
-	return w.send(ctx, parent, errbacks, id)
+	return w.send(ctx, parent, unroll(errbacks, false), id) // Celery sends them as one group
 }
 
 // send publishes steps with a value in front of their arguments, and waits for the broker.

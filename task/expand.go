@@ -63,7 +63,9 @@ func expandChain(s *protocol.Signature) (expansion, error) {
 	link(last, s.Options.Link)
 	last.Options.Chord = cmp.Or(s.Options.Chord, last.Options.Chord)
 	giveID(last, s.Options.TaskID)
-	steps[0] = steps[0].Prepend(s.Args)
+	if first := splice(s.Steps)[0]; first.Kind != protocol.Group || builtInGo(&first) { // Celery passes a group nothing here
+		steps[0] = steps[0].Prepend(s.Args)
+	}
 	passOptions(&steps[0], &s.Options)
 	slices.Reverse(steps)
 	return expansion{parts: []protocol.Signature{next(slices.Concat(s.Options.Chain, steps))}}, nil

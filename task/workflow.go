@@ -92,6 +92,9 @@ func (s Step) OnSuccess(next Step) Step {
 
 // OnFailure adds a step that is sent with the id of a task that has failed for good.
 func (s Step) OnFailure(next Step) Step {
+	if next.signature.Kind == protocol.Chain {
+		next = Group(next) // a Celery worker would call a bare chain as a function, and fail
+	}
 	linkError(&s.signature, protocol.Signatures{next.signature})
 	s.err = errors.Join(s.err, next.err)
 	return s

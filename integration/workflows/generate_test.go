@@ -17,7 +17,9 @@ type node struct {
 	Steps     []*node `json:"steps,omitzero"`
 	Body      *node   `json:"body,omitzero"`
 	// Operator has Python build a chain with | and not with chain().
-	Operator  bool    `json:"operator,omitzero"`
+	Operator bool `json:"operator,omitzero"`
+	// Keywords has it pass the options to chain(), which then leaves its steps as they are.
+	Keywords  bool    `json:"keywords,omitzero"`
 	Options   options `json:"options,omitzero"`
 	Link      *node   `json:"link,omitzero"`
 	LinkError *node   `json:"link_error,omitzero"`
@@ -34,6 +36,9 @@ type options struct {
 	TimeLimit     int            `json:"time_limit,omitzero"`
 	SoftTimeLimit int            `json:"soft_time_limit,omitzero"`
 	Headers       map[string]int `json:"headers,omitempty"`
+	// A task reports an ETA as a countdown, and does not report its compression.
+	ETA         string `json:"eta,omitzero"`
+	Compression string `json:"compression,omitzero"`
 }
 
 func (o options) String() string {
@@ -66,7 +71,10 @@ func (n *node) String() string {
 		text = "(" + strings.Join(parts, " | ") + ")"
 	}
 	if set := n.Options.String(); set != "{}" {
-		text += ".set(" + set + ")"
+		text += map[bool]string{true: ".keywords(", false: ".set("}[n.Keywords] + set + ")"
+	}
+	if n.Immutable && n.Kind != "task" {
+		text += ".set(immutable=True)"
 	}
 	if n.Link != nil {
 		text += fmt.Sprintf(".link(%v)", n.Link)
@@ -88,8 +96,8 @@ type generator struct {
 func generate(seed uint64) *node {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0))}
 	g.failures, g.options, g.links = pick(g, 0, 0, 0.1, 0.25), pick(g, 0, 0.15, 0.4), pick(g, 0, 0.1, 0.25)
-	g.most = 3 + g.IntN(8)
-	return g.compound(1 + g.IntN(4))
+	g.most = 4 + g.IntN(12)
+	return g.compound(2 + g.IntN(4))
 }
 
 func pick[T any](g *generator, choices ...T) T { return choices[g.IntN(len(choices))] }
@@ -97,7 +105,7 @@ func pick[T any](g *generator, choices ...T) T { return choices[g.IntN(len(choic
 func (g *generator) chance(p float64) bool { return g.Float64() < p }
 
 func (g *generator) step(depth int) *node {
-	if depth > 0 && g.tasks < g.most && g.chance(0.55) {
+	if depth > 0 && g.tasks < g.most && g.chance(0.6) {
 		return g.compound(depth)
 	}
 	g.tasks++
@@ -112,13 +120,15 @@ func (g *generator) compound(depth int) *node {
 	n := &node{Kind: pick(g, "chain", "chain", "group", "group", "chord")}
 	size := pick(g, 1, 2, 2, 2, 2, 2, 3, 3)
 	if n.Kind == "chain" {
-		n.Operator = g.chance(0.5)
+		n.Operator = g.chance(0.4)
+		n.Keywords = !n.Operator && g.chance(0.5)
 	} else if g.chance(0.02) {
 		size = 0
 	}
 	for range size {
 		n.Steps = append(n.Steps, g.step(depth-1))
 	}
+	n.Immutable = g.chance(0.05)
 	if n.Kind == "chord" {
 		n.Body = g.step(depth - 1)
 	}
@@ -141,7 +151,7 @@ func (g *generator) decorate(n *node, depth int) *node {
 }
 
 func (g *generator) setOption(o *options) {
-	switch value := 1 + g.IntN(9); g.IntN(8) {
+	switch value := 1 + g.IntN(9); g.IntN(10) {
 	case 0, 1:
 		o.Queue = pick(g, queues...)
 	case 2:
@@ -156,5 +166,9 @@ func (g *generator) setOption(o *options) {
 		o.SoftTimeLimit = 100 + value
 	case 7:
 		o.Headers = map[string]int{pick(g, "mark_a", "mark_b"): value}
+	case 8:
+		o.ETA = "2020-01-02T03:04:05+00:00"
+	case 9:
+		o.Compression = "zlib"
 	}
 }

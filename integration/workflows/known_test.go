@@ -102,6 +102,7 @@ func stepsOnCelery(t *testing.T, celery *fleet) {
 	for _, workflow := range []*node{
 		chain(one("t1"), chord(one("t4"), one("t2"), one("t3"))).onSuccess(one("t5")).onError(one("t6")),
 		chain(one("t1"), group(chord(one("t4"), one("t2"), failing("t3")), one("t5"))).onError(one("t6")),
+		failing("t1").onError(chain(one("t2"), one("t3"))),
 		chain(one("t1"), group(one("t2"), group(one("t3"), one("t4"))), one("t5")),
 		chain(one("t1"), group(one("t2").onSuccess(one("t3")), one("t4")).onSuccess(one("t5"))),
 		chord(one("t6"), chain(one("t1"), group(one("t2"), one("t3"))), chain(one("t4"), group(one("t5"), one("t7")))),

@@ -30,8 +30,9 @@ func forGo(n *node) *node {
 	if n == nil {
 		return nil
 	}
-	if n.Args, n.Options.SoftTimeLimit = nil, 0; n.Kind != "task" {
-		n.Options = options{}
+	n.Args, n.Options.SoftTimeLimit, n.Options.ETA, n.Options.Compression = nil, 0, "", ""
+	if n.Kind != "task" {
+		n.Options, n.Immutable = options{}, false
 	}
 	for _, part := range append(n.parts(), n.Link, n.LinkError) {
 		forGo(part)
@@ -201,8 +202,11 @@ func checkAgainstModel(t *testing.T, workflow *node, got *outcome, about string)
 	assert.Equal(t, want.String(), got.result, about)
 	assert.Empty(t, without(m.runs, runs), "runs are missing: %s", about)
 	assert.Empty(t, without(runs, m.runs), "runs are unexpected: %s", about)
-	if alarm := workflow.LinkError; alarm != nil && alarm.Kind == "task" {
-		assert.Equal(t, want.failed, slices.ContainsFunc(got.runs, func(r run) bool { return r.name == alarm.Name }), "the error link: %s", about)
+	if alarm := workflow.LinkError; alarm != nil {
+		var m model
+		if m.run(alarm, nil, nil); len(m.runs) > 0 {
+			assert.Equal(t, want.failed, len(got.runsOf(m.runs[0].name)) > 0, "the error link: %s", about)
+		}
 	}
 }
 

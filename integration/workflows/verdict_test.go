@@ -64,33 +64,19 @@ func judge(workflow *node, celery, ours *outcome) (verdict, string) {
 // A Celery worker sends the next step with priority=None. That erases the priority
 // of a chain, group or chord, of those within it, and of a chord's body.
 func allowDroppedPriority(workflow *node, celery, ours *outcome) {
-	erasable := map[string][]uint8{}
-	var walk func(n *node, around []uint8, erased bool)
-	walk = func(n *node, around []uint8, erased bool) {
-		if n == nil {
-			return
-		}
-		if n.Options.Priority != 0 && (n.Kind != "task" || erased) {
-			around = append(slices.Clip(around), n.Options.Priority)
-		}
-		erasable[n.Name] = around
-		for i, part := range n.parts() {
-			walk(part, around, part == n.Body || n.Kind == "chain" && i > 0 || erased && n.Kind == "chain" && len(n.Steps) == 1)
-		}
-		walk(n.Link, nil, false)
-		walk(n.LinkError, nil, false)
-	}
-	walk(workflow, nil, false)
-	for _, r := range ours.runs {
-		if !slices.Contains(erasable[r.name], r.options.Priority) {
-			continue
-		}
-		for i, theirs := range celery.runs {
-			if theirs.name == r.name {
+	for i, theirs := range celery.runs {
+		for _, r := range ours.runs {
+			if r.name == theirs.name && r.options.Priority != 0 && contains(workflow, func(n *node) bool {
+				return n.Options.Priority == r.options.Priority && (n.Kind != "task" || n.Name == r.name && theirs.options.Priority == 0)
+			}) {
 				celery.runs[i].options.Priority = r.options.Priority
 			}
 		}
 	}
+}
+
+func contains(n *node, match func(*node) bool) bool {
+	return n != nil && (match(n) || slices.ContainsFunc(append(n.parts(), n.Link, n.LinkError), func(part *node) bool { return contains(part, match) }))
 }
 
 var taskID = regexp.MustCompile(`<t\d+>`)
@@ -119,15 +105,16 @@ func allowUnknownID(_ *node, celery, ours *outcome) {
 func allowRevokedBody(workflow *node, celery, ours *outcome) {
 	for i, s := range celery.states {
 		failed := state{s.name, protocol.Failure, "ChordError"}
-		if s.state != protocol.Success && slices.Contains(ours.states, failed) && inGroup(workflow, s.name, false) {
+		if s.state != protocol.Success && slices.Contains(ours.states, failed) && inGroup(workflow, s.name) {
 			celery.states[i] = failed
 		}
 	}
 }
 
-func inGroup(n *node, name string, inside bool) bool {
-	return n != nil && (n.Name == name && inside || inGroup(n.Link, name, false) || inGroup(n.LinkError, name, false) ||
-		slices.ContainsFunc(n.parts(), func(part *node) bool { return inGroup(part, name, inside || n.Kind == "group") }))
+func inGroup(workflow *node, name string) bool {
+	return contains(workflow, func(n *node) bool {
+		return n.Kind == "group" && contains(n, func(member *node) bool { return member.Name == name })
+	})
 }
 
 // Celery passes a failure on to single tasks in the same chain alone.

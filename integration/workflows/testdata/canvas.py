@@ -130,7 +130,7 @@ def build(node, trial):
     parts = [build(part, trial) for part in node.get("steps", [])]
     if node["kind"] == "task":
         kwargs = {"trial": trial, "name": node["name"], "fail": node.get("fail", False)}
-        signature = step.signature(node.get("args", []), kwargs, immutable=node.get("immutable", False))
+        signature = step.signature(node.get("args", []), kwargs)
     elif node["kind"] == "group":
         signature = group(parts)
     elif node["kind"] == "chord":
@@ -138,12 +138,16 @@ def build(node, trial):
     elif node.get("operator"):
         signature = functools.reduce(operator.or_, parts)
     else:
-        signature = chain(*parts)
+        signature = chain(*parts, **node.get("options", {})) if node.get("keywords") else chain(*parts)
+    if node.get("immutable"):
+        signature.set(immutable=True)
     signature.set(**node.get("options", {}))
     if "link" in node:
         signature.link(build(node["link"], trial))
     if "link_error" in node:
-        signature.link_error(build(node["link_error"], trial))
+        errback = build(node["link_error"], trial)
+        # A Celery worker calls a chain here as a function, and fails. Within a group it sends it.
+        signature.link_error(group([errback]) if errback.subtask_type == "chain" else errback)
     return signature
 
 
