@@ -23,24 +23,24 @@ func (w *Worker) giveUp(ctx context.Context, r *protocol.Request, why setback) e
 	s := failure(r, why.state, why.cause)
 	s.Alerted = why.alerted
 	err := errors.Join(w.record(ctx, r, s), w.join(ctx, r, s))
-	for _, step := range r.Chain {
-		err = errors.Join(err, w.abandon(ctx, step, why))
-	}
-	return err
+	return errors.Join(err, w.abandon(ctx, r.Chain, why))
 }
 
-// abandon gives a final state to a step that will never be sent, so that nobody waits for it.
-func (w *Worker) abandon(ctx context.Context, s protocol.Signature, why setback) error {
-	if !isWorkflow(&s) {
-		r, _ := s.Request(time.Now())
-		return w.giveUp(ctx, r, why)
-	}
-	x, err := expand(s)
-	if x.body != nil {
-		x.parts = []protocol.Signature{*x.body}
-	}
-	for _, part := range x.parts {
-		err = errors.Join(err, w.abandon(ctx, part, why))
+// abandon gives a final state to steps that will never be sent, so that nobody waits for them.
+func (w *Worker) abandon(ctx context.Context, steps protocol.Signatures, why setback) (err error) {
+	for _, s := range steps {
+		if !isWorkflow(&s) {
+			r, _ := s.Request(time.Now())
+			err = errors.Join(err, w.giveUp(ctx, r, why))
+			continue
+		}
+		rest := s.Options.Chain
+		s.Options.Chain = nil
+		x, invalid := expand(s)
+		if x.body != nil {
+			x.parts = []protocol.Signature{*x.body}
+		}
+		err = errors.Join(err, invalid, w.abandon(ctx, x.parts, why), w.abandon(ctx, rest, why))
 	}
 	return err
 }
@@ -100,6 +100,6 @@ func (w *Worker) failChord(ctx context.Context, member *protocol.Request, messag
 		}
 	}
 	slices.Sort(sent)
-	return errors.Join(w.abandon(ctx, *body, setback{protocol.Failure, raise(ErrChord, message), slices.Compact(sent)}),
+	return errors.Join(w.abandon(ctx, protocol.Signatures{*body}, setback{protocol.Failure, raise(ErrChord, message), slices.Compact(sent)}),
 		w.alert(ctx, member, due, failedID(body)))
 }

@@ -193,13 +193,17 @@ func names(list []string, n *node, errorLinks bool) []string {
 	return append(list, n.Name)
 }
 
-// checkAgainstModel also checks that an error link on the whole workflow hears of a failure, and only of one.
 func checkAgainstModel(t *testing.T, workflow *node, got *outcome, about string) {
+	assert.Equal(t, new(model).run(workflow, nil, nil).String(), got.result, about)
+	checkRuns(t, workflow, got, about)
+}
+
+// checkRuns also checks that an error link on the whole workflow hears of a failure, and only of one.
+func checkRuns(t *testing.T, workflow *node, got *outcome, about string) {
 	var m model
 	want := m.run(workflow, nil, nil)
 	modelled := names(nil, workflow, false)
 	runs := slices.DeleteFunc(slices.Clone(got.runs), func(r run) bool { return !slices.Contains(modelled, r.name) })
-	assert.Equal(t, want.String(), got.result, about)
 	assert.Empty(t, without(m.runs, runs), "runs are missing: %s", about)
 	assert.Empty(t, without(runs, m.runs), "runs are unexpected: %s", about)
 	if alarm := workflow.LinkError; alarm != nil {

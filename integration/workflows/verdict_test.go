@@ -1,6 +1,7 @@
 package workflows_test
 
 import (
+	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,10 +16,14 @@ const (
 	same      verdict = "the same"
 	different verdict = "DIFFERENT"
 
+	// The client's count of a chord's members is too high if one of them is a chain that ends with an empty group.
+	bothHang verdict = "both hang, because Celery's client miscounts an empty group"
+
 	// Celery gives nothing to compare with. Go workers must still finish, and run no task twice.
 	refused     verdict = "Celery's client refuses the workflow"
 	workerError verdict = "Celery's worker fails in its own code"
 	repeats     verdict = "Celery runs a task twice under one id"
+	losesResult verdict = "Celery gives a chord's body null in place of a member's result"
 	varies      verdict = "Celery's outcome varies from run to run"
 )
 
@@ -40,6 +45,8 @@ var allowances = []allowance{
 // judge returns the verdict of the last allowance that was needed, and what differs after all of them.
 func judge(workflow *node, celery, ours *outcome) (verdict, string) {
 	switch {
+	case ours.stuck && celery.stuck && contains(workflow, func(n *node) bool { return n.Kind == "group" && len(n.Steps) == 0 }):
+		return bothHang, ""
 	case ours.stuck:
 		return different, "Go workers leave the caller waiting for " + ours.result + "\n" + difference(celery, ours)
 	case ours.repeated:
@@ -50,6 +57,8 @@ func judge(workflow *node, celery, ours *outcome) (verdict, string) {
 		return workerError, celery.complaints[0]
 	case celery.repeated:
 		return repeats, ""
+	case slices.ContainsFunc(celery.runs, lacksAResult):
+		return losesResult, difference(celery, ours)
 	}
 	whole := difference(celery, ours)
 	celery, ours = celery.clone(), ours.clone()
@@ -59,6 +68,20 @@ func judge(workflow *node, celery, ours *outcome) (verdict, string) {
 		}
 	}
 	return different, difference(celery, ours)
+}
+
+// lacksAResult reports whether a task was given a list of results with a null in it. No task returns null.
+func lacksAResult(r run) bool {
+	var args []any
+	if json.Unmarshal([]byte(r.args), &args) != nil || len(args) == 0 {
+		return false
+	}
+	results, _ := args[0].([]any)
+	if len(results) == 0 {
+		return false
+	}
+	_, ofOneTask := results[0].(string)
+	return !ofOneTask && slices.Contains(results, nil)
 }
 
 // A Celery worker sends the next step with priority=None. That erases the priority

@@ -149,10 +149,11 @@ func (s *Signature) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
 		s.Args, s.Immutable = nil, false // Celery reads neither from a message
 		return take("tasks", &s.Steps)
 	case Chord:
+		whole := startsWith(s.Kwargs["header"], '{') // a group, and not a list of members
 		if err := take("header", (*Signatures)(&s.Steps)); err != nil {
 			return err
 		}
-		if len(s.Steps) == 1 && s.Steps[0].Kind == Group {
+		if whole && s.Steps[0].Kind == Group {
 			header := s.Steps[0]
 			if s.Steps = header.Steps; s.Options.TaskID == "" {
 				s.Options.TaskID = header.Options.TaskID
