@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/amqproute/amqproute/internal/wire"
-	"github.com/amqproute/amqproute/topology"
 )
 
 // Without delayed_delivery, a message that is not due is held here, unacked.
@@ -74,7 +73,7 @@ func (l *lane) giveWay(d *delivery) {
 		l.renew(d)
 		return
 	}
-	e := d.copy(topology.Inlet(name))
+	e := d.copy(l.relay.retryInlet(name))
 	e.Headers[wire.HeaderDue] = d.due.UnixMilli() + 1
 	l.replace(d, e, nil)
 }

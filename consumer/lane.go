@@ -36,6 +36,7 @@ type lane struct {
 	pool     *pool
 	ledger   ledger
 	detour   detour
+	relay    relay
 	overruns overruns
 	started  chan error // the result of the first subscription
 	done     chan struct{}
@@ -65,6 +66,7 @@ func (l *lane) start(e *engine, middleware []Middleware) {
 	l.intake, l.stop = context.WithCancel(e.intake)
 	l.pool = newPool(l.process, p.concurrency, e.config.Limit)
 	l.ledger.lane, l.ledger.runs, l.detour.lane = l, map[string]*run{}, l
+	l.relay.lane = l
 	l.started, l.done = make(chan error, 1), make(chan struct{})
 	l.trouble.Store(&errStarting)
 	e.lanes.Go(l.run)
@@ -76,6 +78,8 @@ func (l *lane) run() {
 	defer l.stop()
 	// No handler starts after the stop, even while the session is stuck in a call.
 	context.AfterFunc(l.intake, l.pool.close)
+	l.relay.check() // before the first failure needs a retry queue
+	l.engine.lanes.Go(l.relay.run)
 	began := time.Now()
 	for backoff := (broker.Backoff{}); ; {
 		opened := time.Now()
@@ -177,7 +181,7 @@ func (l *lane) health() error {
 	trouble := l.trouble.Load()
 	switch {
 	case trouble == nil:
-		return nil
+		return l.relay.health()
 	case broker.HasCode(*trouble, amqp.NotFound):
 		return fmt.Errorf("queue %q does not exist or is unavailable; if it is new, run `amqproute apply`: %w", l.name, *trouble)
 	}

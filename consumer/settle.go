@@ -9,6 +9,8 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/amqproute/amqproute/internal/delayed"
+	"github.com/amqproute/amqproute/internal/delayheader"
 	"github.com/amqproute/amqproute/internal/outbox"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/topology"
@@ -146,14 +148,18 @@ func (l *lane) postpone(d *delivery, delay time.Duration) {
 		return
 	}
 	if name, ok := d.plan.queue.RetryQueue(delay); ok {
-		l.replace(d, d.copy(topology.Inlet(name)), nil)
+		l.replace(d, d.copy(l.relay.retryInlet(name)), nil)
 		return
 	}
 	if topo := d.plan.topology; topo != nil && topo.MaxDelay > 0 && !d.plan.stream() {
-		if entry, headers, err := topo.Delay(min(delay, topo.MaxDelay), []string{l.name}); err == nil {
-			e := d.copy(entry)
-			maps.Copy(e.Headers, headers)
-			if delay > topo.MaxDelay { // it comes back early, and is sent off again
+		wait := min(delay, topo.MaxDelay)
+		if way, err := topo.DelayedWayTo(wait, l.name); err == nil {
+			if l.relay.usable.Load() {
+				way.Headers[delayheader.DueQueue] = topology.RelayQueue(l.name)
+			}
+			e := d.copy("")
+			delayed.Address(&e, topo, wait, way, func() {}) // by name, it reaches the same queue
+			if delay > topo.MaxDelay {                      // it comes back early, and is sent off again
 				e.Headers[wire.HeaderDue] = d.due.UnixMilli() + 1
 			}
 			l.replace(d, e, nil)
@@ -207,7 +213,7 @@ func (l *lane) park(d *delivery, m *Message) {
 		delete(e.Headers, "CC")
 	}
 	delete(e.Headers, wire.HeaderExpires)
-	l.replace(d, e, nil)
+	l.replace(d, l.fitToPark(d, e), nil)
 }
 
 // renew replaces a message with a copy at the back of its own queue, which
@@ -222,5 +228,5 @@ func (l *lane) renew(d *delivery) {
 	if time.Now().Before(d.due) {
 		e.Headers[wire.HeaderDue] = d.due.UnixMilli() + 1
 	}
-	l.replace(d, e, release)
+	l.replace(d, l.fitToRenew(d, e), release)
 }

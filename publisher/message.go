@@ -3,7 +3,6 @@ package publisher
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"strconv"
 	"time"
 
@@ -36,8 +35,8 @@ type Message struct {
 	// default it is generated.
 	ID string
 
-	// Delay makes the broker hold the message for at least this long. It needs
-	// delayed_delivery in the topology.
+	// Delay makes the broker hold the message for at least this long, and route it
+	// only then. It needs delayed_delivery in the topology.
 	Delay time.Duration
 	// Expiry parks the message if no handler has started on it this long after
 	// it is due.
@@ -72,6 +71,10 @@ func (p *Publisher) envelope(m *Message) (e outbox.Envelope, err error) {
 	if e.Headers, err = headers(m.Headers); err != nil {
 		return e, err
 	}
+	// Celery sends priority 0, and from RabbitMQ 4.3 on a task with none would rank above that.
+	if _, isTask := e.Headers["task"]; isTask {
+		wire.StatePriority(&e.Publishing)
+	}
 	size, err := wire.Measure(e.Exchange, e.Key, &e.Publishing)
 	if err != nil {
 		return e, err
@@ -80,7 +83,7 @@ func (p *Publisher) envelope(m *Message) (e outbox.Envelope, err error) {
 		return e, fmt.Errorf("%w: the headers take about %d bytes, and the limit is %d; move the data into the body", ErrTooLarge, size, wire.MaxHeaders)
 	}
 	if m.Delay > 0 {
-		if err := delay(topo, &e, m.Delay); err != nil {
+		if err := p.delay(topo, &e, m.Delay, size); err != nil {
 			return e, err
 		}
 	}
@@ -140,26 +143,6 @@ func listOfStrings(value any) bool {
 		}
 	}
 	return ok
-}
-
-// delay works out now which queues the message is for, and sends it down the
-// delay ladder to those.
-func delay(topo *topology.Topology, e *outbox.Envelope, d time.Duration) error {
-	if topo == nil {
-		return fmt.Errorf("%w: a delay needs a topology with `delayed_delivery`", ErrInvalid)
-	}
-	queues := topo.Router().AppendQueues(nil, e.Exchange, e.Key, e.Headers)
-	entry, ladder, err := topo.Delay(d, queues)
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	if len(queues) == 0 {
-		return fmt.Errorf("%w (exchange %q, key %q): no queue of the topology is bound to receive it", ErrUnroutable, e.Exchange, e.Key)
-	}
-	maps.Copy(ladder, e.Headers)
-	ladder[wire.HeaderExchange] = e.Exchange
-	e.Exchange, e.Headers = entry, ladder
-	return nil
 }
 
 // expire leaves the expiry to the broker where it can. The header covers what

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/amqproute/amqproute/internal/broker"
@@ -57,6 +58,8 @@ type Publisher struct {
 	box      *outbox.Box
 	idPrefix string
 	sequence atomic.Uint64
+	// warnUnapplied logs, once, that the broker lacks the due queues for delayed messages.
+	warnUnapplied func()
 }
 
 // New connects, and fails if no node can be reached or the login is refused.
@@ -83,6 +86,9 @@ func New(ctx context.Context, config Config) (*Publisher, error) {
 	p := &Publisher{
 		dialer: dialer, hooks: slices.Clone(config.Hooks), box: box,
 		idPrefix: rand.Text()[:16] + "-",
+		warnUnapplied: sync.OnceFunc(func() {
+			dialer.Logger().Warn("delayed messages reach only the queues of this file, until `amqproute apply` has run")
+		}),
 	}
 	p.topology.Store(config.Topology)
 	return p, nil

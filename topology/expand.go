@@ -35,12 +35,17 @@ func (t *Topology) expand() {
 		t.addBindings(e.Name, true, e.Bindings)
 	}
 	for _, q := range t.Queues {
-		q.buffered = t.MaxDelay > 0 && q.rejectsWhenFull()
+		q.buffered, q.canBeFull = t.MaxDelay > 0 && q.rejectsWhenFull(), canBeFull(t.Settings(q))
 		t.addBindings(q.Name, false, q.Bindings)
 		o.addQueue(q)
+		if q.canBeFull && t.MayRelay(q) {
+			o.addRelay(t, q)
+		}
 	}
 	if t.MaxDelay > 0 {
 		o.addLadder(t)
+		o.addDueQueues(t)
+		o.addDelayedExchanges(t)
 	}
 	for _, p := range t.Policies {
 		o.Policies = append(o.Policies, p.PolicyObject)
@@ -133,6 +138,8 @@ func (q *Queue) hasLengthLimit() bool {
 	return q.Type != Stream && (q.Arguments[arg.MaxLength] != nil || q.Arguments[arg.MaxBytes] != nil)
 }
 
+// rejectsWhenFull leaves policies out, because it decides whether Q.due
+// exists, and every release that applies the file must agree on that.
 func (q *Queue) rejectsWhenFull() bool {
 	overflow := q.Arguments[arg.Overflow]
 	return q.hasLengthLimit() && (overflow == arg.RejectPublish || overflow == arg.RejectPublishDead)

@@ -18,6 +18,9 @@ var (
 // needs for events, remote control and delays. Such objects and their bindings
 // are never drift, and are neither pruned nor exported.
 func Incidental(name string) bool {
+	if IsRouterOrMirror(name) {
+		return false
+	}
 	for _, prefix := range incidentalPrefixes {
 		if strings.HasPrefix(name, prefix) {
 			return true

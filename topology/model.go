@@ -37,6 +37,8 @@ type Topology struct {
 	router    *routing.Table
 	policies  map[string]*Policy
 	resolver  *Resolver
+
+	takesDelayed map[string]bool // the exchanges that DelayRouter leads to
 }
 
 // Queue returns a queue of the file. Generated queues are in [Topology.Objects].
@@ -107,8 +109,9 @@ type Queue struct {
 	// Timeout bounds one run of a handler. It is 0 if there is none.
 	Timeout time.Duration
 
-	routed   bool // a route names it
-	buffered bool // delayed messages reach it through a queue of its own
+	routed    bool // a route names it
+	buffered  bool // messages that are delayed for it by name reach it through Q.due
+	canBeFull bool // see CanBeFull
 }
 
 // Concurrency bounds how many handlers run at once. Both are 0 if the file does

@@ -9,9 +9,17 @@ import (
 // maxName is the length in bytes that AMQP allows a name, a key or a header name.
 const maxName = 255
 
+// The parts of the names that are generated for a queue.
+const (
+	inletSuffix = ".in"
+	deadSuffix  = ".dead"
+	dueSuffix   = ".due"
+	retryInfix  = ".retry."
+)
+
 // Inlet returns the name of the fanout exchange that is bound to a queue and to
 // nothing else. A message published there reaches that queue with its own key.
-func Inlet(queue string) string { return queue + ".in" }
+func Inlet(queue string) string { return queue + inletSuffix }
 
 // HasInlet reports whether the queue's [Inlet] exists.
 func (q *Queue) HasInlet() bool {
@@ -28,7 +36,7 @@ func (q *Queue) DeadQueue() (name string, ok bool) {
 	return "", false
 }
 
-func deadName(queue string) string { return queue + ".dead" }
+func deadName(queue string) string { return queue + deadSuffix }
 
 // RetryQueue returns the name of the retry queue that holds a message for
 // exactly this delay, if the queue has one.
@@ -36,7 +44,7 @@ func (q *Queue) RetryQueue(delay time.Duration) (name string, ok bool) {
 	if !slices.Contains(q.Retry.Delays, delay) {
 		return "", false
 	}
-	return q.Name + ".retry." + FormatDuration(delay), true
+	return q.Name + retryInfix + FormatDuration(delay), true
 }
 
 // RetryDelays returns the delay of each of the queue's retry queues, shortest first.
@@ -47,6 +55,6 @@ func (q *Queue) RetryDelays() []time.Duration {
 // HoldsFor reports whether holder is named like a generated queue in which
 // messages wait out a retry or a delay on their way to queue.
 func HoldsFor(holder, queue string) bool {
-	return strings.HasPrefix(holder, queue+".retry.") || holder == queue+".due" ||
+	return strings.HasPrefix(holder, queue+retryInfix) || holder == queue+dueSuffix ||
 		strings.HasPrefix(holder, delayPrefix) && queue != DelayDeadQueue
 }

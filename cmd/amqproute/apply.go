@@ -108,8 +108,11 @@ func (in *invocation) writeApplied(done *reconcile.Plan, complete bool) error {
 		return in.json(done)
 	}
 	in.writeChanges(done.Changes)
+	leftovers := 0
 	for _, extra := range done.Extra {
-		if in.Bool("prune") && extra.Messages != nil { // a queue that only its state saved
+		if extra.Generated && extra.Action == reconcile.Remove {
+			leftovers++
+		} else if in.Bool("prune") && extra.Messages != nil { // a queue that only its state saved
 			in.writeChange(extra)
 		}
 	}
@@ -124,6 +127,8 @@ func (in *invocation) writeApplied(done *reconcile.Plan, complete bool) error {
 	case !complete:
 	case in.Bool("amqp-only"):
 		in.linef("%s: vhost %q has the file's objects.", outcome, done.VHost)
+	case leftovers > 0:
+		in.linef("%s: vhost %q has the file's objects, and %s that --prune removes.", outcome, done.VHost, plural(leftovers, "generated one"))
 	default:
 		in.linef("%s: vhost %q matches the file.", outcome, done.VHost)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
@@ -28,7 +29,7 @@ func (c *console) writeChanges(changes []reconcile.Change) {
 	helpers := map[reconcile.Kind]int{}
 	for _, change := range changes {
 		if change.Generated && change.Action == reconcile.Create && change.Kind != reconcile.Queue &&
-			(newQueues[change.Name] || newQueues[strings.TrimSuffix(change.Name, ".in")]) {
+			(newQueues[change.Name] || newQueues[strings.TrimSuffix(change.Name, ".in")] || newQueues[topology.DueQueue("")] && forDelays(change)) {
 			helpers[change.Kind]++
 		} else {
 			c.writeChange(change)
@@ -38,6 +39,11 @@ func (c *console) writeChanges(changes []reconcile.Change) {
 		c.linef("+ %s and %s for the new queues",
 			plural(helpers[reconcile.Exchange], "helper exchange"), plural(helpers[reconcile.Binding], "binding"))
 	}
+}
+
+// forDelays reports whether an exchange or a binding leads delayed messages to their exchanges.
+func forDelays(change reconcile.Change) bool {
+	return topology.IsRouterOrMirror(change.Name) || change.Binding != nil && topology.IsRouterOrMirror(change.Binding.Source)
 }
 
 func (c *console) writeChange(change reconcile.Change) {

@@ -54,6 +54,8 @@ type Envelope struct {
 	// Lent is set if the sender wants the body back when Send returns. Otherwise
 	// the outbox owns that too.
 	Lent bool
+	// Onward is set for a message that is to wait in the broker and then go on.
+	Onward *Onward
 	// Settled, if set, gets the outcome before Wait does. It must not block.
 	Settled func(error)
 }

@@ -112,9 +112,9 @@ func (p *Pending) drop() {
 	}
 }
 
-func (p *Pending) destination() string {
-	return fmt.Sprintf("exchange %q, key %q", p.envelope.Exchange, p.envelope.Key)
-}
+func (p *Pending) destination() string { return describe(p.envelope.Exchange, p.envelope.Key) }
+
+func describe(exchange, key string) string { return fmt.Sprintf("exchange %q, key %q", exchange, key) }
 
 func closed(c <-chan struct{}) bool {
 	select {

@@ -33,6 +33,7 @@ type writer struct {
 	spare   []*Pending
 	proven  map[string]bool // exchanges that have taken a message
 	largest int             // the largest body that has passed
+	onward  onwardChecks
 }
 
 func newWriter(box *Box) *writer {
@@ -129,6 +130,9 @@ func (w *writer) step(l *link) bool {
 			return false
 		}
 	}
+	if w.backlog[0].envelope.Onward != nil {
+		return w.checkOnward(l)
+	}
 	limit := l.conn.Config.FrameSize
 	n, size, most := 0, 0, min(len(w.backlog), l.room(bestDepth(len(w.backlog[0].envelope.Body))))
 	for n < most && size < batchBytes && w.routine(w.backlog[n], limit) {
@@ -151,7 +155,7 @@ func (w *writer) step(l *link) bool {
 
 // routine reports whether a message can travel with others.
 func (w *writer) routine(p *Pending, frameLimit int) bool {
-	return !p.suspect && w.proven[p.envelope.Exchange] && len(p.envelope.Body) <= w.largest &&
+	return !p.suspect && p.envelope.Onward == nil && w.proven[p.envelope.Exchange] && len(p.envelope.Body) <= w.largest &&
 		(frameLimit <= 0 || p.frame <= frameLimit)
 }
 
@@ -214,18 +218,18 @@ func (w *writer) convict(p *Pending, reason *amqp.Error) bool {
 	for _, other := range w.backlog {
 		other.suspect = false
 	}
-	p.settle(refusal(p, reason))
+	p.settle(refusal(p.destination(), reason))
 	return true
 }
 
-func refusal(p *Pending, reason *amqp.Error) error {
+func refusal(destination string, reason *amqp.Error) error {
 	switch {
 	case reason.Code == amqp.NotFound:
-		return fmt.Errorf("%w (%s): the exchange does not exist; run `amqproute apply`", ErrUnroutable, p.destination())
+		return fmt.Errorf("%w (%s): the exchange does not exist; run `amqproute apply`", ErrUnroutable, destination)
 	case strings.Contains(reason.Reason, "message size"):
-		return fmt.Errorf("%w (%s): %s", wire.ErrTooLarge, p.destination(), reason.Reason)
+		return fmt.Errorf("%w (%s): %s", wire.ErrTooLarge, destination, reason.Reason)
 	case !reason.Recover:
-		return fmt.Errorf("%w (%s): the broker closes the connection whenever it is sent: %s", ErrUnknown, p.destination(), reason.Reason)
+		return fmt.Errorf("%w (%s): the broker closes the connection whenever it is sent: %s", ErrUnknown, destination, reason.Reason)
 	}
-	return fmt.Errorf("%w (%s): %s", ErrRejected, p.destination(), reason.Reason)
+	return fmt.Errorf("%w (%s): %s", ErrRejected, destination, reason.Reason)
 }

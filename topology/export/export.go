@@ -61,6 +61,8 @@ type exporter struct {
 	omitted  map[object]string   // with the reason
 	ignores  map[object][]string // the loader's rules that an object breaks
 	unfolded map[string]string   // queues, or theLadder, with the reason
+	// incomplete is set if apply would add generated objects to the source.
+	incomplete bool
 }
 
 // YAML writes the source as a short topology file, with retry queues, dead
@@ -69,7 +71,7 @@ func YAML(source Source) (*Result, error) {
 	if source.Live.Missing {
 		return nil, fmt.Errorf("vhost %q does not exist, or the user has no permission in it", source.Live.VHost)
 	}
-	x := &exporter{source, omissions(source.Live), map[object][]string{}, map[string]string{}}
+	x := &exporter{Source: source, omitted: omissions(source.Live), ignores: map[object][]string{}, unfolded: map[string]string{}}
 	for {
 		f := x.fold()
 		doc := x.render(f)
@@ -175,6 +177,9 @@ func (x *exporter) notes(f *folding, undefined []object) []string {
 			what = "The objects of delayed_delivery"
 		}
 		notes = append(notes, fmt.Sprintf("%s are written out in full: %s.", what, x.unfolded[owner]))
+	}
+	if x.incomplete {
+		notes = append(notes, "The source lacks some of the generated objects for delays and for retries to a full queue: apply adds them.")
 	}
 	if len(f.delays) > 0 {
 		notes = append(notes, "A broker knows retry delays, but not their order or max_retries: each is used once here, shortest first.")

@@ -15,8 +15,6 @@ import (
 // theLadder stands for delayed delivery among the names of queues, which are never empty.
 const theLadder = ""
 
-var ladderPrefix = strings.TrimSuffix(topology.DelayDeadQueue, "dead")
-
 // A folding is a guess, from names alone, at which objects were generated.
 type folding struct {
 	owners   map[object]string // each such object's queue, or theLadder
@@ -51,6 +49,7 @@ func (x *exporter) fold() *folding {
 			}
 		}
 	}
+	f.foldRelays(&x.Live.Objects, x.unfolded)
 	// A name sorts before those that are generated from it.
 	for _, q := range x.Live.Objects.Queues {
 		_, claimed := f.owners[queue(q.Name)]
@@ -59,6 +58,34 @@ func (x *exporter) fold() *folding {
 		}
 	}
 	return f
+}
+
+// foldRelays claims the relay queues, and the retry queues that end in them.
+func (f *folding) foldRelays(o *topology.Objects, unfolded map[string]string) {
+	for _, q := range o.Queues {
+		if owner, generated := q.GeneratedFor(); generated && unfolded[owner] == "" && isOfRelay(q.Name) {
+			f.claim(owner, q.Name)
+		}
+	}
+}
+
+// isOfRelay reports whether a name is that of a relay queue, of a retry queue
+// that ends in one, or of the inlet of either.
+func isOfRelay(name string) bool {
+	name = strings.TrimSuffix(name, topology.Inlet(""))
+	return strings.HasSuffix(name, topology.RelayQueue("")) || strings.HasSuffix(name, topology.Relayed(""))
+}
+
+// isOptional reports whether an object is a generated one that release 0.1 does
+// not make, and that apply adds with no flag.
+func isOptional(name string) bool {
+	return isOfRelay(name) || topology.IsDueQueue(name) || topology.IsRouterOrMirror(name)
+}
+
+// addsOptional reports whether a change creates such an object, one of its bindings, or a level's guard.
+func addsOptional(c reconcile.Change) bool {
+	return c.Generated && c.Action == reconcile.Create &&
+		(isOptional(c.Name) || c.Binding != nil && (isOptional(c.Binding.Source) || c.Binding.ToExchange && c.Binding.Source == c.Name))
 }
 
 // delayIn reads a delay as it is spelt in a generated name.
@@ -90,21 +117,28 @@ func (f *folding) foldQueue(q topology.QueueObject, delays []time.Duration) {
 func (f *folding) foldLadder(o *topology.Objects) {
 	var levels []time.Duration
 	for _, q := range o.Queues {
-		if spelt, ok := strings.CutPrefix(q.Name, ladderPrefix); ok {
-			if delay, ok := delayIn(spelt); ok {
-				levels = append(levels, delay)
-				f.owners[queue(q.Name)], f.owners[exchange(q.Name)] = theLadder, theLadder
-			}
+		if delay, ok := topology.DelayLevel(q.Name); ok {
+			levels = append(levels, delay)
+			f.owners[queue(q.Name)] = theLadder
 		}
 	}
 	if len(levels) == 0 {
 		return
 	}
 	f.claim(theLadder, topology.DelayDeadQueue)
-	f.owners[exchange(topology.DelayExit)] = theLadder
+	for _, e := range o.Exchanges {
+		if e.OfDelayLadder() {
+			f.owners[exchange(e.Name)] = theLadder
+		}
+	}
+	for _, q := range o.Queues {
+		if topology.IsDueQueue(q.Name) {
+			f.owners[queue(q.Name)] = theLadder
+		}
+	}
 	for _, b := range o.Bindings {
 		limited, buffered := strings.CutSuffix(b.Destination, ".due")
-		if b.Source == topology.DelayExit && buffered && b.Arguments["amqproute-to-"+b.Destination] == nil {
+		if b.Source == topology.DelayExit && buffered && b.Arguments[topology.DestinationHeader(limited)] != nil {
 			f.owners[queue(b.Destination)], f.owners[exchange(topology.Inlet(limited))] = theLadder, theLadder
 		}
 	}
@@ -121,9 +155,16 @@ type link struct{ from, to object }
 // verify compares the loaded file with the source. Where folded objects differ
 // from what the file generates, it unfolds them and reports that it did.
 func (x *exporter) verify(f *folding, topo *topology.Topology) (revised bool, err error) {
-	wrong := x.misfolded(f, topo.Objects())
+	wrong := x.misfolded(f, reconcile.Implied(topo, x.Live))
+	// A source with none of the optional objects is folded all the same.
+	hasOptional := slices.ContainsFunc(x.Live.Objects.Queues, func(q topology.QueueObject) bool { return isOptional(q.Name) })
+	incomplete := false
 	for _, c := range reconcile.Diff(topo, x.Live).Changes {
 		if c.Action != reconcile.Create && c.Action != reconcile.Update && c.Action != reconcile.Migrate {
+			continue
+		}
+		if !hasOptional && addsOptional(c) {
+			incomplete = true
 			continue
 		}
 		o, problem := object{c.Kind, c.Name}, "differs from what amqproute makes"
@@ -149,7 +190,8 @@ func (x *exporter) verify(f *folding, topo *topology.Topology) (revised bool, er
 		delete(wrong, theLadder) // it may fit once the queues do
 	}
 	maps.Copy(x.unfolded, wrong)
-	return len(wrong) > 0, nil
+	revised, x.incomplete = len(wrong) > 0 || incomplete != x.incomplete, incomplete
+	return revised, nil
 }
 
 // misfolded finds what the folding hides although the file does not generate it.

@@ -245,6 +245,12 @@ func (r *run) carryOut(ctx context.Context, d *comparison) (*Plan, error) {
 	if err := r.create(ctx, additions(d.plan)); err != nil {
 		return nil, err
 	}
+	if len(supersededBindings(d.plan)) > 0 && len(d.plan.Migrations()) > 0 { // or they would double messages until it ends
+		var err error
+		if d, err = r.readBack(ctx); err != nil {
+			return nil, err
+		}
+	}
 	if err := r.migrate(ctx, d); err != nil {
 		return nil, err
 	}
@@ -282,19 +288,22 @@ func (r *run) migrate(ctx context.Context, d *comparison) error {
 
 // readBack compares again, after adding what is then missing: the new bindings
 // of a migrated object, or an auto-delete exchange that lost its last binding.
+// It also removes the generated bindings that others have superseded.
 func (r *run) readBack(ctx context.Context) (*comparison, error) {
 	d, err := r.compareAgain(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("read the broker back: %w", err)
 	}
 	missing := filter(additions(d.plan), func(c Change) bool { return c.Action == Create })
-	if len(missing) == 0 {
-		return d, nil
+	if len(missing) > 0 {
+		if err := r.create(ctx, missing); err != nil {
+			return nil, err
+		}
+		if d, err = r.compareAgain(ctx); err != nil {
+			return nil, err
+		}
 	}
-	if err := r.create(ctx, missing); err != nil {
-		return nil, err
-	}
-	return r.compareAgain(ctx)
+	return r.removeSuperseded(ctx, d)
 }
 
 func verdict(left *Plan, busy []Change) error {

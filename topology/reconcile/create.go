@@ -22,14 +22,19 @@ func additions(plan *Plan) []Change {
 
 // stages order the work so that no message reaches a queue before the queue's
 // policy and its way to the dead queue are there, and the queue is on disk.
-// Exchanges come first, since they alone can be taken back without risk.
+// Exchanges come first, since they alone can be taken back without risk. Due
+// queues come late, since a publisher that finds one takes the rest for granted.
 var stages = []func(Change) bool{
 	func(c Change) bool { return c.Kind == Exchange },
 	func(c Change) bool { return c.Kind == Policy },
-	func(c Change) bool { return c.Kind == Queue },
-	func(c Change) bool { return c.Kind == Binding && c.Generated },
-	func(c Change) bool { return c.Kind == Binding && !c.Generated },
+	func(c Change) bool { return c.Kind == Queue && !isDueQueue(c) },
+	func(c Change) bool { return c.Kind == Binding && c.Generated && !isDueQueue(c) },
+	func(c Change) bool { return c.Kind == Queue && isDueQueue(c) },
+	func(c Change) bool { return c.Kind == Binding && (!c.Generated || isDueQueue(c)) },
 }
+
+// isDueQueue reports whether a change is to a due queue or to its binding.
+func isDueQueue(c Change) bool { return c.Generated && topology.IsDueQueue(c.Name) }
 
 // create declares the changes' objects, each stage concurrently.
 func (r *run) create(ctx context.Context, changes []Change) error {

@@ -2,19 +2,25 @@ package reconcile
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/topology"
 )
 
 // Diff compares a topology with a live vhost. It does no I/O, and changes neither.
-func Diff(topo *topology.Topology, live *Live) *Plan { return compare(topo, live).plan }
+func Diff(topo *topology.Topology, live *Live) *Plan {
+	return compare(topo, live).plan.withLeftoversAsDrift()
+}
 
 // comparison is a plan with the two sides that it came from.
 type comparison struct {
-	topo       *topology.Topology
-	live       *Live
+	topo *topology.Topology
+	live *Live
+	// wanted is what the file implies on this broker, and want is its index.
+	wanted     *topology.Objects
 	want, have index
+	ownsLadder func() bool
 	// policies is what the vhost will have: the live ones under the topology's.
 	policies *policies
 	rings    hashRings
@@ -27,7 +33,10 @@ func compare(topo *topology.Topology, live *Live) *comparison {
 		plan: &Plan{VHost: live.VHost, Changes: []Change{}},
 	}
 	d.plan.Changes = slices.Grow(d.plan.Changes, max(d.want.size()-d.have.size(), 0))
-	d.policies = d.futurePolicies(nil)
+	d.policies, d.ownsLadder = d.futurePolicies(nil), sync.OnceValue(d.findLadderOwner)
+	if d.wanted = d.wantedObjects(); d.wanted != topo.Objects() {
+		d.want = newIndex(d.wanted)
+	}
 	if live.Missing {
 		d.add(Change{Action: Create, Kind: VHost, Name: live.VHost})
 	}
@@ -85,8 +94,8 @@ func (d *comparison) addAbsent(c Change, external bool) {
 }
 
 func (d *comparison) compareExchanges() {
-	for i := range d.topo.Objects().Exchanges {
-		e := &d.topo.Objects().Exchanges[i]
+	for i := range d.wanted.Exchanges {
+		e := &d.wanted.Exchanges[i]
 		c := Change{Kind: Exchange, Name: e.Name, Type: string(e.Type), Generated: e.Generated(), exchange: e}
 		switch live := d.have.exchanges[e.Name]; {
 		case isBuiltin(e.Name) && (d.live.Missing || slices.Contains(d.live.Builtin, e.Name)):
@@ -101,8 +110,8 @@ func (d *comparison) compareExchanges() {
 }
 
 func (d *comparison) compareQueues() {
-	for i := range d.topo.Objects().Queues {
-		q := new(d.topo.Objects().Queues[i].ForBroker(d.live.BrokerVersion))
+	for i := range d.wanted.Queues {
+		q := new(d.wanted.Queues[i].ForBroker(d.live.BrokerVersion))
 		c := Change{Kind: Queue, Name: q.Name, Type: string(q.Type), Generated: q.Generated(), queue: q}
 		switch live := d.have.queues[q.Name]; {
 		case live == nil && (q.External || !d.unfinished(c)):
@@ -122,9 +131,9 @@ func (d *comparison) compareBindings() {
 			planned[identify(d.standsFor(b))] = true // its migration puts it back
 		}
 	}
-	for i := range d.topo.Objects().Bindings {
-		b := &d.topo.Objects().Bindings[i]
-		if id := identify(b); d.have.bindings[id] == nil && !planned[id] {
+	for i := range d.wanted.Bindings {
+		b := &d.wanted.Bindings[i]
+		if id := identify(b); d.have.bindings[id] == nil && !planned[id] && !d.ownerHasBound(b) {
 			planned[id] = true
 			d.add(bindingChange(Create, b))
 		}
@@ -139,8 +148,8 @@ func bindingChange(action Action, b *topology.BindingObject) Change {
 }
 
 func (d *comparison) comparePolicies() {
-	for i := range d.topo.Objects().Policies {
-		p := &d.topo.Objects().Policies[i]
+	for i := range d.wanted.Policies {
+		p := &d.wanted.Policies[i]
 		c := Change{Kind: Policy, Name: p.Name, policy: p}
 		if !management.Addressable(p.Name) {
 			c.Refusal = unaddressable + ": choose another"

@@ -15,7 +15,13 @@ func (d *comparison) findExtra() {
 	celery := findCelery(d)
 	var bindings []Change
 	for i := range d.live.Objects.Bindings {
-		if b := &d.live.Objects.Bindings[i]; d.want.bindings[identify(b)] == nil && !celery.made(b) {
+		switch b := &d.live.Objects.Bindings[i]; {
+		case d.want.bindings[identify(b)] != nil || celery.made(b):
+		case d.superseded(b):
+			c := bindingChange(Remove, b)
+			c.Generated = true
+			d.add(c)
+		default:
 			bindings = append(bindings, d.extraBinding(b)...)
 		}
 	}
@@ -34,7 +40,7 @@ func (d *comparison) findExtra() {
 	for i := range d.live.Objects.Exchanges {
 		e := &d.live.Objects.Exchanges[i]
 		if d.want.exchanges[e.Name] == nil && !topology.Incidental(e.Name) && !celery.exchanges[e.Name] {
-			d.addExtra(Change{Kind: Exchange, Name: e.Name, Type: string(e.Type), exchange: e}, "")
+			d.addExtra(Change{Kind: Exchange, Name: e.Name, Type: string(e.Type), exchange: e, claim: d.claimToExchange(e.Name)}, "")
 		}
 	}
 	for i := range d.live.Objects.Queues {
@@ -55,17 +61,17 @@ const notOwned = "owns does not cover it"
 
 // addExtra adds an object that pruning may remove, unless keep says why not.
 func (d *comparison) addExtra(c Change, keep string) {
-	c.Action, c.Needs = Remove, FlagPrune
+	c.Action, c.Needs, c.Generated = Remove, FlagPrune, c.claim != noClaim
 	if keep != "" {
 		c.keep(keep)
-	} else if !d.owns(c.Name) {
+	} else if !c.Generated && !d.owns(c.Name) {
 		c.keep(notOwned)
 	}
 	d.plan.Extra = append(d.plan.Extra, c)
 }
 
 func (d *comparison) extraQueue(q *topology.QueueObject, celery celeryObjects) {
-	c := Change{Kind: Queue, Name: q.Name, Type: string(q.Type), queue: q}
+	c := Change{Kind: Queue, Name: q.Name, Type: string(q.Type), queue: q, claim: d.claimToQueue(q)}
 	switch held, holds := heldBy(q.Name, q.Arguments); {
 	case holds && (d.want.queues[held] == nil || d.want.queues[held].External):
 		d.addExtra(c, fmt.Sprintf("it holds the messages of a migration that stopped: declare queue %s again and migrate", held))
@@ -82,6 +88,18 @@ func (d *comparison) extraQueue(q *topology.QueueObject, celery celeryObjects) {
 // extraBinding describes an undeclared binding, unless it is not worth a line:
 // one to an object that is not in the topology comes and goes with that object.
 func (d *comparison) extraBinding(b *topology.BindingObject) []Change {
+	c := bindingChange(Remove, b)
+	c.claim = d.claimToExchange(b.Source)
+	if _, isMirror := d.mirrored(b); isMirror && d.want.exchanges[b.Source] != nil {
+		return nil // it comes and goes with the binding that it copies
+	}
+	if b.Source == topology.DelayRouter && b.ToExchange {
+		if c.claim == noClaim && !d.owns(b.Source) {
+			return nil // another file may need it
+		}
+		c.Needs, c.Generated = FlagPrune, true
+		return []Change{c}
+	}
 	var external bool
 	if e := d.want.exchanges[b.Destination]; b.ToExchange && e != nil {
 		external = e.External
@@ -90,13 +108,16 @@ func (d *comparison) extraBinding(b *topology.BindingObject) []Change {
 	} else {
 		return nil
 	}
-	c := bindingChange(Remove, b)
+	abandoned := d.want.exchanges[b.Source] == nil && !isBuiltin(b.Source) // its source is not in the file
+	if c.Generated = abandoned && c.claim != noClaim; !c.Generated {
+		c.claim = noClaim
+	}
 	switch {
 	case topology.Incidental(b.Source):
 		return nil
 	case !external && !b.ToExchange:
 		c.Needs = FlagPruneBindings
-	case !external && d.owns(b.Destination), d.want.exchanges[b.Source] == nil && !isBuiltin(b.Source) && d.owns(b.Source):
+	case !external && d.owns(b.Destination), c.Generated, abandoned && d.owns(b.Source):
 		c.Needs = FlagPrune
 	default:
 		c.keep(notOwned)

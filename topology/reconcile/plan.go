@@ -53,8 +53,8 @@ const (
 // Plan is the difference between a topology and a live vhost.
 type Plan struct {
 	VHost string `json:"vhost"`
-	// Changes is the drift: what is missing or different, and extra bindings on
-	// the topology's queues.
+	// Changes is the drift: what is missing or different, extra bindings on the
+	// topology's queues, and generated objects that it no longer implies.
 	Changes []Change `json:"changes"`
 	// Extra is everything else that the vhost holds and the topology does not.
 	Extra []Change `json:"extra,omitempty"`
@@ -94,6 +94,8 @@ type Change struct {
 	// Reroutes names the hash exchanges that will send some keys to other queues
 	// than before, because of this change.
 	Reroutes []string `json:"reroutes,omitempty"`
+
+	claim claim // to an object that is not in the topology
 
 	// The wanted object according to Kind, or the live one if none is wanted.
 	exchange *topology.ExchangeObject
@@ -140,7 +142,7 @@ func (r *Reconciler) Plan(ctx context.Context) (*Plan, error) {
 	if _, err := r.keepQueuesInUse(ctx, c); err != nil {
 		return nil, err
 	}
-	return c.plan, nil
+	return c.plan.withLeftoversAsDrift(), nil
 }
 
 // Drifted reports whether anything is missing from the broker or different

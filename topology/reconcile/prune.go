@@ -81,6 +81,9 @@ func (r *run) retireQueues(ctx context.Context, d *comparison) ([]Change, error)
 	}
 	ch := &channel{conn: r.conn}
 	defer ch.close()
+	if err := guardLevels(ch, d); err != nil {
+		return nil, err
+	}
 	var unbound []management.Binding
 	for i, round := range retirementRounds(d) {
 		if round = boundTo(round, d.plan.removals(Queue)); i > 0 && len(round) == 0 {

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"context"
 	"fmt"
 	"slices"
 
@@ -80,7 +79,7 @@ func (d *comparison) futureDependences() []dependence {
 	exchanges := filter(d.live.Objects.Exchanges, func(e topology.ExchangeObject) bool {
 		return d.want.exchanges[e.Name] == nil || d.want.exchanges[e.Name].External
 	})
-	wanted := d.topo.Objects()
+	wanted := d.wanted
 	return dependences(append(queues, wanted.Queues...), append(exchanges, wanted.Exchanges...), d.policies.regular)
 }
 
@@ -123,43 +122,6 @@ func (s *sparing) spareIfBound(exchange *Change) {
 			s.keep(exchange, fmt.Sprintf("%s %s is bound to it", to.kind, to.name))
 		}
 	}
-}
-
-// spareBusy counts the queues that are to be removed, and keeps each that is in
-// use, with what it needs. It returns those that will not empty by themselves.
-func (r *Reconciler) spareBusy(ctx context.Context, d *comparison) (busy []Change, err error) {
-	queues := d.plan.removals(Queue)
-	asked := names(queues)
-	feeders := d.possibleFeeders(asked)
-	for _, c := range queues {
-		asked = append(asked, feeders[c.Name]...)
-	}
-	counts, err := r.countNamed(ctx, asked)
-	if err != nil {
-		return nil, err
-	}
-	for _, c := range queues {
-		n, fed := counts[c.Name], checkFeeders(feeders[c.Name], counts)
-		c.Messages = new(n.total())
-		switch {
-		case n.unknown:
-			c.keep("the broker gives no counts for it")
-		case n.consumers > 0:
-			c.keep("it has consumers")
-		case n.total() > 0 && isWaitingQueue(c.queue):
-			c.keep("it is still draining")
-			continue
-		case n.total() > 0:
-			c.keep("it holds messages")
-		case fed != nil:
-			c.keep(fed.Error())
-		default:
-			continue
-		}
-		busy = append(busy, *c)
-	}
-	d.spare(d.plan)
-	return busy, nil
 }
 
 // isWaitingQueue reports whether a live queue is a retry or delay queue of ours.

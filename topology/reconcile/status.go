@@ -94,20 +94,8 @@ func ownerOf(queue string) (owner string, role topology.Role) {
 	if owner, ok := strings.CutPrefix(queue, scaffoldName(holding, "")); ok {
 		return owner, topology.RoleDelay
 	}
-	if owner, ok := strings.CutSuffix(queue, ".dead"); ok {
-		return owner, topology.RoleDead
+	if owner, role = topology.ReadGeneratedName(queue); owner == "" && role != topology.RoleDeclared {
+		return delayed, role
 	}
-	if owner, ok := strings.CutSuffix(queue, ".due"); ok {
-		return owner, topology.RoleDelay
-	}
-	if strings.HasPrefix(queue, delayed+".") {
-		return delayed, topology.RoleDelay
-	}
-	const infix = ".retry."
-	if at := strings.LastIndex(queue, infix); at > 0 {
-		if _, err := topology.ParseDuration(queue[at+len(infix):]); err == nil {
-			return queue[:at], topology.RoleRetry
-		}
-	}
-	return "", topology.RoleDeclared
+	return owner, role
 }

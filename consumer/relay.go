@@ -1,0 +1,122 @@
+package consumer
+
+import (
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/move"
+	"github.com/amqproute/amqproute/internal/outbox"
+	"github.com/amqproute/amqproute/internal/wire"
+	"github.com/amqproute/amqproute/topology"
+)
+
+const (
+	// relayInterval is how often the relay queue is looked at.
+	relayInterval = 100 * time.Millisecond
+	// relayRecheck is how often a consumer asks again for a relay queue that it expects and cannot use.
+	relayRecheck = 30 * time.Second
+)
+
+// relay moves due retries into a queue that can be full, as soon as that has
+// room. topology/relay.go says why the broker is not left to do it. The relay
+// looks at its queue in place of subscribing, so that an unused one can be pruned.
+type relay struct {
+	lane *lane
+	// usable is set while the broker has the relay queue and this user may read it.
+	usable atomic.Bool
+	// refused is set while the queue is too full for the retries that are due.
+	refused atomic.Bool
+
+	checked   *plan // the plan for which usable was last worked out
+	checkedAt time.Time
+	channel   *amqp.Channel
+}
+
+// run returns when the lane stops.
+func (r *relay) run() {
+	for broker.Sleep(r.lane.intake, relayInterval) {
+		if r.check(); r.usable.Load() {
+			r.moveDue()
+		}
+	}
+	if r.channel != nil {
+		_ = r.channel.Close()
+	}
+}
+
+// check finds out whether the relay queue can be used. Only the broker knows: a
+// policy that is not in the file may be what limits the queue.
+func (r *relay) check() {
+	l, p := r.lane, r.lane.plan.Load()
+	fresh := r.checked == nil || r.checked.topology != p.topology
+	if !fresh && (r.usable.Load() || !p.queue.CanBeFull() || time.Since(r.checkedAt) < relayRecheck) {
+		return
+	}
+	if p.topology == nil || !p.topology.MayRelay(p.queue) {
+		r.checked = p // but a relay queue that is in use is still emptied
+		return
+	}
+	name := topology.RelayQueue(l.name)
+	err := l.engine.call(l.intake, func(channel *amqp.Channel) error {
+		if _, err := channel.QueueDeclarePassive(name, true, false, false, false, nil); err != nil {
+			return err
+		}
+		_, _, err := channel.Get(name, false) // closing the channel gives a message back
+		return err
+	})
+	denied, missing := broker.HasCode(err, amqp.AccessRefused), broker.HasCode(err, amqp.NotFound)
+	if err != nil && !denied && !missing {
+		return
+	}
+	r.checked, r.checkedAt = p, time.Now()
+	r.usable.Store(err == nil)
+	if fresh && (denied || missing) && p.queue.CanBeFull() {
+		l.log.Warn("a retry that finds the queue full will be up to three minutes late; "+
+			"run `amqproute apply`, and give this user the read permission for the relay queue", "relay", name, "error", err)
+	}
+}
+
+// moveDue moves what waits in the relay queue, until the queue refuses a message.
+func (r *relay) moveDue() {
+	l, name := r.lane, topology.RelayQueue(r.lane.name)
+	conn, err := l.engine.connection(l.intake)
+	if err == nil && (r.channel == nil || r.channel.IsClosed()) {
+		r.channel, err = conn.Channel()
+	}
+	if err != nil {
+		return
+	}
+	queue, err := move.Inspect(r.channel, name)
+	if err == nil && queue.Messages > 0 {
+		_, err = move.Drain(l.intake, conn, l.engine.box, move.Job{Queue: name, Visit: func(d *amqp.Delivery) move.Step {
+			return move.Step{To: &outbox.Envelope{Exchange: topology.Inlet(l.name), Key: d.RoutingKey, Publishing: wire.Copy(d)}}
+		}})
+	}
+	if broker.HasCode(err, amqp.NotFound) || broker.HasCode(err, amqp.AccessRefused) {
+		r.usable.Store(false)
+		r.checked = nil
+	}
+	if full := errors.Is(err, outbox.ErrRejected); !r.refused.Swap(full) && full {
+		l.log.Warn("retries are due, and wait for room in the queue", "relay", name)
+	}
+}
+
+func (r *relay) health() error {
+	if !r.refused.Load() {
+		return nil
+	}
+	return fmt.Errorf("queue %q refuses messages, so its due retries wait in %q until it has room", r.lane.name, topology.RelayQueue(r.lane.name))
+}
+
+// retryInlet returns the exchange that leads into a retry queue, or into its twin that ends in the relay queue.
+func (r *relay) retryInlet(retryQueue string) string {
+	if r.usable.Load() {
+		retryQueue = topology.Relayed(retryQueue)
+	}
+	return topology.Inlet(retryQueue)
+}
