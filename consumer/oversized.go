@@ -32,10 +32,17 @@ func (l *lane) parkInsteadOfLongHold(d *delivery, o Outcome) Outcome {
 	return Outcome{Action: Parked, Reason: wire.ReasonFailed, Err: err, Duration: o.Duration}
 }
 
+// parksRejected reports whether the broker sends a rejected message to the place
+// where this queue parks. Any place but a dead queue is the queue's dead-letter exchange.
+func (p *plan) parksRejected() bool {
+	_, hasDeadQueue := p.queue.DeadQueue()
+	return p.deadLetters() || !hasDeadQueue
+}
+
 // fitToPark packs a copy that is too large for the dead queue, unless the broker
-// can park the original, which every client can then still read.
+// can park the original, whose body every client can then still read.
 func (l *lane) fitToPark(d *delivery, e outbox.Envelope) outbox.Envelope {
-	if _, ours := d.plan.queue.DeadQueue(); ours && !d.plan.deadLetters() {
+	if !d.plan.parksRejected() {
 		wire.Pack(&e.Publishing, l.engine.box.FrameLimit())
 	}
 	return e
