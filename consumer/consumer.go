@@ -36,8 +36,13 @@ type Config struct {
 	// URL is an amqp:// or amqps:// URL, or several of one cluster with commas between them.
 	URL string
 	// Topology gives each queue's settings, retry queues and dead queue. Without
-	// it there is nowhere to park a message, and a failed one is tried for ever.
+	// it a failed message is parked at the queue's dead-letter exchange, if the
+	// management API shows one, and is otherwise tried for ever.
 	Topology *topology.Topology
+	// ManagementURL is where that API is. It is asked only about a queue for which
+	// the topology names no place to park. If URL has the usual port, the default
+	// is the API's usual port on the same host, and otherwise no API is asked.
+	ManagementURL string
 	// TLS is used for amqps:// URLs.
 	TLS *tls.Config
 	// Name is shown in the broker's connection list. The default names the program and host.
@@ -64,6 +69,7 @@ type Consumer struct {
 	log    *slog.Logger
 	intake *broker.Dialer
 	copies *broker.Dialer
+	reader *settingsReader
 
 	mu         sync.Mutex
 	topology   *topology.Topology
@@ -99,8 +105,12 @@ func New(config Config) (*Consumer, error) {
 	if err != nil {
 		return nil, err
 	}
+	reader, err := newSettingsReader(config.ManagementURL, intake.Endpoints(), config.TLS)
+	if err != nil {
+		return nil, err
+	}
 	return &Consumer{
-		config: config, log: intake.Logger(), intake: intake, copies: copies,
+		config: config, log: intake.Logger(), intake: intake, copies: copies, reader: reader,
 		topology: config.Topology, lanes: map[string]*lane{},
 	}, nil
 }
@@ -136,6 +146,7 @@ func (c *Consumer) add(queue string, handler Handler, opts []Option) (*lane, err
 	}
 	l := &lane{name: queue, handler: handler, log: c.log.With("queue", queue)}
 	l.options.provenStream = new(atomic.Bool)
+	l.options.live = &liveSettings{reader: c.reader, queue: queue, log: l.log}
 	for _, opt := range opts {
 		opt(&l.options)
 	}

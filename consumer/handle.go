@@ -84,6 +84,9 @@ func (l *lane) admit(d *delivery) bool {
 	if d.session.dead.Load() {
 		return false
 	}
+	if d.Redelivered { // the queue's delivery limit may come from a policy
+		d.plan.askBroker(l.intake)
+	}
 	switch {
 	case d.parking != nil:
 		l.park(d, newMessage(d))
@@ -142,6 +145,9 @@ func (l *lane) decide(d *delivery, m *Message, took time.Duration, err error) Ou
 			o.Delay = pause(m.Attempt)
 		}
 	}
+	if o.Action == Parked {
+		d.plan.askBroker(l.engine.work)
+	}
 	_, _, canPark := d.plan.parking()
 	// A stream keeps every message, so it can do without a dead queue when no retry would help.
 	if o.Action == Parked && !canPark && o.Reason != wire.ReasonExpired && (!d.plan.stream() || o.Reason != wire.ReasonPermanent) {
@@ -156,6 +162,7 @@ func pause(n int) time.Duration { return min(time.Second<<min(max(n-1, 0), 5), m
 // refuse parks a message without running its handler.
 func (l *lane) refuse(d *delivery, reason string, err error) {
 	o := Outcome{Action: Parked, Reason: reason, Err: err}
+	d.plan.askBroker(l.engine.work)
 	if _, _, canPark := d.plan.parking(); !canPark && reason == wire.ReasonCrashed {
 		o = Outcome{Action: Retried, Err: err, Delay: crashPause}
 	}

@@ -18,7 +18,8 @@ type options struct {
 	from         Position
 	beforePark   func(context.Context, *Message, Outcome) error
 	harmless     bool
-	provenStream *atomic.Bool // shared by all the plans of a lane
+	provenStream *atomic.Bool  // shared by all the plans of a lane
+	live         *liveSettings // likewise
 }
 
 // Concurrency sets how many handlers run at once. With 1, which is the

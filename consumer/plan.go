@@ -29,8 +29,7 @@ type plan struct {
 	queue    *topology.Queue
 	settings topology.QueueSettings // as far as the topology tells
 	parks    *topology.Parking      // likewise; nil if it names no place
-	live     *liveSettings
-	limiter  *rate.Limiter // nil without a rate limit
+	limiter  *rate.Limiter          // nil without a rate limit
 	maxHold  time.Duration
 	maxWait  time.Duration // of a fetched message for a handler, before it is fetched anew
 }

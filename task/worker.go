@@ -247,7 +247,7 @@ func checkQueue(topo *topology.Topology, name string) error {
 	if !ok {
 		return fmt.Errorf("the topology has no queue %q: add it under `queues`", name)
 	}
-	if _, dead := q.DeadQueue(); !dead && q.DeadLetter.Mode != topology.Custom {
+	if _, parks := topo.Parking(q); !parks {
 		return fmt.Errorf("queue %q has nowhere to park a failed task: give it `retry`, which adds a dead queue and leaves the queue itself as it is", name)
 	}
 	return nil

@@ -52,7 +52,8 @@ func runConsume(ctx context.Context, in *invocation) error {
 	}
 	topo := svc.Topology()
 	c, err := consumer.New(consumer.Config{
-		URL: in.url(), Topology: topo, Logger: in.log, Hooks: svc.Hooks(), Limit: in.Int("count"), Idle: in.duration("idle"),
+		URL: in.url(), ManagementURL: in.String("management-url"), Topology: topo, Logger: in.log,
+		Hooks: svc.Hooks(), Limit: in.Int("count"), Idle: in.duration("idle"),
 	})
 	if err != nil {
 		return err
@@ -79,7 +80,7 @@ func runConsume(ctx context.Context, in *invocation) error {
 		}
 		work = p.handle
 		if topo == nil {
-			in.notef("With no topology file, a message that fails is tried again for ever and never parked.")
+			in.notef("With no topology file, a message that fails is parked only if the management API shows a dead-letter exchange for the queue, and is otherwise tried again for ever.")
 		}
 	}
 	c.Handle(queue, func(ctx context.Context, m *consumer.Message) error {
