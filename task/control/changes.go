@@ -3,11 +3,12 @@ package control
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -17,26 +18,28 @@ import (
 const (
 	// maxConcurrency is the most messages that AMQP lets a consumer hold.
 	maxConcurrency = 65535
-	maxTimeLimit   = 100 * 365 * 24 * time.Hour
+	// maxTimeLimit is the longest limit that counts as one.
+	maxTimeLimit = 100 * 365 * 24 * time.Hour
 )
 
 // changes are the commands that change something. Each returns what it did, in Celery's words where Celery has them.
-var changes = map[string]func(*Server, context.Context, arguments) (string, error){
+var changes = map[string]func(*Server, context.Context, fields) (string, error){
 	"add_consumer":    (*Server).addConsumer,
 	"cancel_consumer": (*Server).cancelConsumer,
 	"rate_limit":      (*Server).rateLimit,
 	"time_limit":      (*Server).timeLimit,
 	"autoscale":       (*Server).autoscale,
-	"pool_grow": func(s *Server, _ context.Context, a arguments) (string, error) {
+	"pool_grow": func(s *Server, _ context.Context, a fields) (string, error) {
 		return s.shift(a, +1, "pool will grow")
 	},
-	"pool_shrink": func(s *Server, _ context.Context, a arguments) (string, error) {
+	"pool_shrink": func(s *Server, _ context.Context, a fields) (string, error) {
 		return s.shift(a, -1, "pool will shrink")
 	},
-	"revoke": (*Server).revoke,
-	"terminate": func(s *Server, ctx context.Context, a arguments) (string, error) {
-		a.Terminate = true
-		return s.revoke(ctx, a)
+	"revoke": func(s *Server, ctx context.Context, a fields) (string, error) {
+		return s.revoke(ctx, a, a.truth("terminate"))
+	},
+	"terminate": func(s *Server, ctx context.Context, a fields) (string, error) {
+		return s.revoke(ctx, a, true)
 	},
 	"enable_events":  sure(func(s *Server) string { return s.setEvents(true, "enabled") }),
 	"disable_events": sure(func(s *Server) string { return s.setEvents(false, "disabled") }),
@@ -51,136 +54,127 @@ var changes = map[string]func(*Server, context.Context, arguments) (string, erro
 }
 
 // sure adapts a change that takes no arguments and cannot fail.
-func sure(change func(*Server) string) func(*Server, context.Context, arguments) (string, error) {
-	return func(s *Server, _ context.Context, _ arguments) (string, error) { return change(s), nil }
+func sure(change func(*Server) string) func(*Server, context.Context, fields) (string, error) {
+	return func(s *Server, _ context.Context, _ fields) (string, error) { return change(s), nil }
 }
 
-// arguments are those of all the commands together. As in Celery, others are ignored.
-type arguments struct {
-	Queue     string          `json:"queue"`
-	Task      string          `json:"task_name"`
-	Rate      json.RawMessage `json:"rate_limit"` // text or a number; null lifts the limit
-	Hard      float64         `json:"hard"`
-	Soft      float64         `json:"soft"`
-	Min       *int            `json:"min"`
-	Max       *int            `json:"max"`
-	N         *int            `json:"n"`
-	TaskIDs   oneOrMany       `json:"task_id"`
-	IDs       oneOrMany       `json:"ids"`
-	Terminate bool            `json:"terminate"`
-}
-
-// oneOrMany is a string or a list of strings.
-type oneOrMany []string
-
-func (o *oneOrMany) UnmarshalJSON(data []byte) error {
-	if data[0] == '"' {
-		*o = make([]string, 1)
-		return json.Unmarshal(data, &(*o)[0])
-	}
-	return json.Unmarshal(data, (*[]string)(o))
-}
-
-func readArguments(raw json.RawMessage) (a arguments, err error) {
-	if len(raw) == 0 {
-		return a, nil
-	}
-	err = json.Unmarshal(raw, &a)
-	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "arguments"), wrong.Value)
-	}
-	return a, err
-}
-
-func missing(argument string) error { return fmt.Errorf("the argument %s is missing", argument) }
-
-func (s *Server) addConsumer(ctx context.Context, a arguments) (string, error) {
-	if a.Queue == "" {
-		return "", missing("queue")
-	}
-	if _, ok := s.worker.Pools()[a.Queue]; ok {
-		return "already consuming from " + a.Queue, nil
-	}
-	return "add consumer " + a.Queue, s.worker.AddConsumer(ctx, a.Queue)
-}
-
-func (s *Server) cancelConsumer(ctx context.Context, a arguments) (string, error) {
-	if a.Queue == "" {
-		return "", missing("queue")
-	}
-	if _, ok := s.worker.Pools()[a.Queue]; !ok {
-		return "not consuming from " + a.Queue, nil
-	}
-	return "no longer consuming from " + a.Queue, s.worker.CancelConsumer(ctx, a.Queue)
-}
-
-func (s *Server) rateLimit(_ context.Context, a arguments) (string, error) {
-	switch {
-	case a.Task == "":
-		return "", missing("task_name")
-	case a.Rate == nil:
-		return "", missing("rate_limit")
-	}
-	var text string
-	if json.Unmarshal(a.Rate, &text) != nil {
-		text = string(a.Rate)
-	}
-	rate, err := topology.ParseRate(cmp.Or(text, "0"))
+func (s *Server) addConsumer(ctx context.Context, a fields) (string, error) {
+	queue, err := a.required("queue")
 	if err != nil {
+		return "", err
+	}
+	if _, ok := s.worker.Pools()[queue]; ok {
+		return "already consuming from " + queue, nil
+	}
+	return "add consumer " + queue, s.worker.AddConsumer(ctx, queue)
+}
+
+func (s *Server) cancelConsumer(ctx context.Context, a fields) (string, error) {
+	queue, err := a.required("queue")
+	if err != nil {
+		return "", err
+	}
+	if _, ok := s.worker.Pools()[queue]; !ok {
+		return "not consuming from " + queue, nil
+	}
+	return "no longer consuming from " + queue, s.worker.CancelConsumer(ctx, queue)
+}
+
+func (s *Server) rateLimit(_ context.Context, a fields) (string, error) {
+	task, taskErr := a.required("task_name")
+	rate, rateErr := readRate(a)
+	if err := cmp.Or(taskErr, rateErr); err != nil {
 		return "", err
 	}
 	done := "new rate limit set successfully"
 	if rate.Count == 0 {
 		done = "rate limit disabled successfully"
 	}
-	return done, s.worker.SetRateLimit(a.Task, rate)
+	return done, s.worker.SetRateLimit(task, rate)
 }
 
-func (s *Server) timeLimit(_ context.Context, a arguments) (string, error) {
-	switch {
-	case a.Task == "":
-		return "", missing("task_name")
-	case min(a.Hard, a.Soft) < 0 || max(a.Hard, a.Soft) > maxTimeLimit.Seconds():
-		return "", errors.New("a time limit is from 0 seconds to 100 years")
+// readRate takes a number for each second, or a text such as 10/m. A false or an infinite rate is no limit.
+func readRate(a fields) (topology.Rate, error) {
+	const name = "rate_limit"
+	if a[name] == nil {
+		return topology.Rate{}, missing(name)
 	}
-	earlier := min(cmp.Or(a.Hard, a.Soft), cmp.Or(a.Soft, a.Hard))
-	return "time limits set successfully", s.worker.SetTimeLimit(a.Task, time.Duration(earlier*float64(time.Second)))
+	span := ""
+	count, err := a.number(name)
+	if text, textErr := a.text(name); textErr == nil {
+		var number string
+		number, span, _ = strings.Cut(cmp.Or(text, "0"), "/")
+		count, err = parseFloat(number)
+	}
+	if math.IsInf(count, 1) {
+		count = 0
+	}
+	rate, rateErr := topology.ParseRate(strconv.FormatFloat(count, 'f', -1, 64) + "/" + cmp.Or(span, "s"))
+	if err != nil || rateErr != nil {
+		return rate, a.wrong(name, "a rate such as 10/s, 100/m or 3/10s")
+	}
+	return rate, nil
 }
 
-func (s *Server) autoscale(_ context.Context, a arguments) (string, error) {
-	switch {
-	case a.Min == nil && a.Max == nil:
-		return "", missing("max")
-	case a.Min != nil && *a.Min < 0:
-		return "", errors.New("min must not be negative")
+func (s *Server) timeLimit(_ context.Context, a fields) (string, error) {
+	task, err := a.required("task_name")
+	if err != nil {
+		return "", err
 	}
-	return s.resize(a.Queue, "autoscale now", func(r Range) Range {
-		if a.Max != nil {
-			r.Min, r.Max = min(r.Min, *a.Max), *a.Max
+	var earlier time.Duration
+	for _, name := range []string{"hard", "soft"} {
+		seconds, err := a.number(name)
+		switch {
+		case !a.truth(name) || seconds > maxTimeLimit.Seconds():
+			continue
+		case err != nil || seconds < 0:
+			return "", a.wrong(name, "a number of seconds from 0 up")
 		}
-		if a.Min != nil {
-			r.Min = max(*a.Min, 1) // Celery's 0 saves a process, and an idle goroutine costs nothing
+		if limit := time.Duration(math.Ceil(seconds * float64(time.Second))); limit > 0 {
+			earlier = min(cmp.Or(earlier, limit), limit)
+		}
+	}
+	return "time limits set successfully", s.worker.SetTimeLimit(task, earlier)
+}
+
+// autoscale moves an end that is not given only as far as the other end pushes it.
+func (s *Server) autoscale(_ context.Context, a fields) (string, error) {
+	least, minErr := a.count("min", 0)
+	most, maxErr := a.count("max", 0)
+	if err := cmp.Or(minErr, maxErr); err != nil {
+		return "", err
+	}
+	return s.resize(a, "autoscale now", func(r Range) Range {
+		if a.given("max") {
+			r.Min, r.Max = min(r.Min, most), most
+		}
+		if a.given("min") {
+			r.Min = max(least, 1) // Celery's 0 saves a process, and an idle goroutine costs nothing
+		}
+		if !a.given("max") {
+			r.Max = max(r.Max, r.Min)
 		}
 		return r
 	})
 }
 
 // shift moves both ends of the range, so that it also works under autoscaling.
-func (s *Server) shift(a arguments, sign int, done string) (string, error) {
-	n := 1
-	if a.N != nil {
-		n = *a.N
+func (s *Server) shift(a fields, sign int, done string) (string, error) {
+	n, err := a.count("n", 1)
+	if err != nil {
+		return "", err
 	}
-	if n < 1 || n > maxConcurrency {
-		return "", fmt.Errorf("n must be from 1 to %d", maxConcurrency)
-	}
-	return s.resize(a.Queue, done+":", func(r Range) Range {
+	return s.resize(a, done+":", func(r Range) Range {
 		return Range{Min: max(r.Min+sign*n, 1), Max: r.Max + sign*n}
 	})
 }
 
 // resize changes one queue, or else all of them. It changes none if a new range is impossible.
-func (s *Server) resize(only, done string, change func(Range) Range) (string, error) {
+func (s *Server) resize(a fields, done string, change func(Range) Range) (string, error) {
+	only, err := a.text("queue")
+	if err != nil {
+		return "", err
+	}
 	pools := s.worker.Pools()
 	queues := slices.Sorted(maps.Keys(pools))
 	switch _, consumed := pools[only]; {
@@ -217,15 +211,19 @@ func (s *Server) resize(only, done string, change func(Range) Range) (string, er
 	return done + " " + strings.Join(outcomes, ", "), nil
 }
 
-func (s *Server) revoke(ctx context.Context, a arguments) (string, error) {
-	if len(a.TaskIDs) == 0 || slices.Contains(a.TaskIDs, "") {
+func (s *Server) revoke(ctx context.Context, a fields, terminate bool) (string, error) {
+	ids, err := a.texts("task_id")
+	switch {
+	case a["task_id"] == nil:
 		return "", missing("task_id")
+	case err != nil:
+		return "", err
 	}
-	done := fmt.Sprintf("%d tasks flagged as revoked", len(a.TaskIDs))
-	if len(a.TaskIDs) == 1 {
-		done = "task " + a.TaskIDs[0] + " flagged as revoked"
+	done := fmt.Sprintf("%d tasks flagged as revoked", len(ids))
+	if len(ids) == 1 {
+		done = "task " + ids[0] + " flagged as revoked"
 	}
-	return done, s.worker.Revoke(ctx, a.TaskIDs, a.Terminate)
+	return done, s.worker.Revoke(ctx, ids, terminate)
 }
 
 func (s *Server) setEvents(on bool, state string) string {

@@ -116,7 +116,7 @@ func (c *Client) Close() {
 
 // encode asks for replies if there is a ticket.
 func encode(command Command, to Target, ticket string) ([]byte, error) {
-	e := envelope[map[string]any]{Method: command.Method, Arguments: map[string]any{}, Pattern: to.Pattern, Ticket: ticket}
+	e := envelope{Method: command.Method, Arguments: map[string]any{}, Pattern: to.Pattern, Ticket: ticket}
 	maps.Copy(e.Arguments, command.Arguments)
 	switch {
 	case command.Method == "":

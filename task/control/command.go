@@ -142,15 +142,15 @@ func DisableEvents() Command { return Command{Method: "disable_events"} }
 // Shutdown has workers finish their running tasks and stop. Python workers do not reply to it.
 func Shutdown() Command { return Command{Method: "shutdown"} }
 
-// envelope is a command as it stands on the wire. A is the form of its arguments.
-type envelope[A any] struct {
-	Method      string   `json:"method"`
-	Arguments   A        `json:"arguments"`
-	Destination []string `json:"destination"`
-	Pattern     string   `json:"pattern,omitempty"`
-	Matcher     string   `json:"matcher,omitempty"`
-	Ticket      string   `json:"ticket,omitempty"`
-	ReplyTo     *address `json:"reply_to,omitempty"`
+// envelope is a command as a Client sends it.
+type envelope struct {
+	Method      string         `json:"method"`
+	Arguments   map[string]any `json:"arguments"`
+	Destination []string       `json:"destination"`
+	Pattern     string         `json:"pattern,omitempty"`
+	Matcher     string         `json:"matcher,omitempty"`
+	Ticket      string         `json:"ticket,omitempty"`
+	ReplyTo     *address       `json:"reply_to,omitempty"`
 }
 
 type address struct {

@@ -29,6 +29,12 @@ var reports = map[string]func(*Server) any{
 	"hello": func(s *Server) any { return map[string]any{"clock": s.clock, "revoked": struct{}{}} },
 }
 
+// aliases are Celery's older names for reports.
+var aliases = map[string]string{
+	"dump_active": "active", "dump_conf": "conf", "dump_reserved": "reserved",
+	"dump_revoked": "revoked", "dump_schedule": "scheduled", "dump_tasks": "registered",
+}
+
 // list keeps an empty list from being sent as null.
 func list[T any](items []T) []T {
 	if items == nil {

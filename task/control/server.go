@@ -8,17 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path"
-	"regexp"
-	"slices"
-	"strings"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
 	"github.com/amqproute/amqproute/internal/printable"
-	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/task/internal/tether"
 	"github.com/amqproute/amqproute/topology"
 )
@@ -127,7 +122,7 @@ func (s *Server) serve(ctx context.Context, session *tether.Session) error {
 
 // answer carries out a command if it is for this worker, and returns the reply if one is wanted.
 func (s *Server) answer(ctx context.Context, body []byte) (key string, reply amqp.Publishing, ok bool) {
-	e, mine, err := s.read(body)
+	c, mine, err := receive(body, s.name)
 	if err != nil {
 		s.log.Warn("ignoring a malformed control command", "error", printable.Cut(err.Error(), maxEcho))
 	}
@@ -135,62 +130,24 @@ func (s *Server) answer(ctx context.Context, body []byte) (key string, reply amq
 		return "", reply, false
 	}
 	s.clock++
-	value, err := s.carryOut(ctx, e.Method, e.Arguments)
+	value, err := s.carryOut(ctx, c)
 	if err != nil {
 		refusal := printable.Cut(err.Error(), maxEcho)
-		s.log.Warn("refused a control command", "method", printable.Cut(e.Method, maxEcho), "error", refusal)
+		s.log.Warn("refused a control command", "method", printable.Cut(c.method, maxEcho), "error", refusal)
 		value = verdict{Error: refusal}
 	}
-	if e.ReplyTo == nil {
+	if !c.wantsReply {
 		return "", reply, false
 	}
 	reply = message(s.encode(value))
-	reply.Headers = amqp.Table{"ticket": e.Ticket, "clock": s.clock}
-	return e.ReplyTo.Key, reply, true
+	reply.Headers = amqp.Table{"ticket": c.ticket, "clock": s.clock}
+	return c.replyKey, reply, true
 }
 
-// read decodes a command, and reports whether it is for this worker. One whose
-// address cannot be read is for nobody: it might have been meant for another.
-func (s *Server) read(body []byte) (e envelope[json.RawMessage], mine bool, err error) {
-	if err := json.Unmarshal(body, &e); err != nil {
-		return e, false, err
-	}
-	switch {
-	// Replies go nowhere else, or a command could have the worker publish into a task queue.
-	case e.ReplyTo != nil && e.ReplyTo.Exchange != replyExchange:
-		return e, false, fmt.Errorf("reply_to names the exchange %q, and not %s", e.ReplyTo.Exchange, replyExchange)
-	case e.ReplyTo != nil && max(len(e.ReplyTo.Key), len(e.Ticket)) > wire.MaxName:
-		return e, false, fmt.Errorf("the reply key or the ticket has over %d bytes", wire.MaxName)
-	case len(e.Destination) > 0:
-		return e, slices.Contains(e.Destination, s.name), nil
-	case e.Pattern != "":
-		mine, err = matches(s.name, e.Pattern, e.Matcher)
-		return e, mine, err
-	}
-	return e, true, nil
-}
-
-// matches follows Python: a glob covers the whole name, and an expression its start.
-func matches(name, pattern, matcher string) (bool, error) {
-	switch matcher {
-	case "", "glob":
-		// In Python's globs a slash is like any other character.
-		plain := strings.NewReplacer("/", "\x00")
-		return path.Match(plain.Replace(strings.ReplaceAll(pattern, "[!", "[^")), plain.Replace(name))
-	case "pcre":
-		expression, err := regexp.Compile(pattern)
-		if err != nil {
-			return false, err
-		}
-		at := expression.FindStringIndex(name)
-		return at != nil && at[0] == 0, nil
-	}
-	return false, fmt.Errorf("the matcher is glob or pcre, not %q", matcher)
-}
-
-func (s *Server) carryOut(ctx context.Context, name string, raw json.RawMessage) (any, error) {
+func (s *Server) carryOut(ctx context.Context, c received) (any, error) {
 	ctx, cancel := context.WithTimeout(ctx, commandTimeout)
 	defer cancel()
+	name := cmp.Or(aliases[c.method], c.method)
 	if report, ok := reports[name]; ok {
 		return report(s), nil
 	}
@@ -198,12 +155,13 @@ func (s *Server) carryOut(ctx context.Context, name string, raw json.RawMessage)
 	if !ok && name != "query_task" {
 		return nil, fmt.Errorf("a Go worker has no command %q", name)
 	}
-	a, err := readArguments(raw)
+	a, err := c.object("arguments")
 	if err != nil {
 		return nil, err
 	}
 	if !ok {
-		return s.queryTasks(a.IDs), nil
+		ids, err := a.texts("ids")
+		return s.queryTasks(ids), err
 	}
 	done, err := change(s, ctx, a)
 	if err != nil {

@@ -4,9 +4,12 @@ import json
 import os
 import sys
 import time
+import uuid
+from decimal import Decimal
 
 from celery import Celery
 from celery.worker.consumer.mingle import Mingle
+from kombu.matcher import match
 
 app = Celery("peer", broker=os.environ["BROKER_URL"])
 app.conf.update(
@@ -29,6 +32,12 @@ Mingle.send_hello = patient_hello
 @app.task(name="py.add")
 def add(a, b):
     return a + b
+
+
+@app.task(name="go.double")
+def double(n):
+    """Commands about a task need a name that both kinds of worker have."""
+    return 2 * n
 
 
 @app.task(name="py.fail")
@@ -75,5 +84,95 @@ def inspect(worker):
     print(json.dumps({name: getattr(ask, name)()[worker] for name in methods.split()}))
 
 
+def loosely():
+    """Sends commands in forms that only Python's lack of type checks allows, and
+    prints the replies of both workers to each."""
+    task = {"task_name": "go.double"}
+    commands = [
+        *(
+            ("revoke", {"task_id": "x", "terminate": t})
+            for t in (0, 1, 0.0, "", "no", None, [], [0])
+        ),
+        *(("revoke", {"task_id": ids}) for ids in (None, "", [], ("x", "y"))),
+        ("revoke", {"task_id": uuid.uuid4(), "terminate": 1, "signal": 9}),
+        ("revoke", {"task_id": "x", "queue": 7, "n": "unused", "hard": []}),
+        ("terminate", {"task_id": "x", "signal": None}),
+        *(("query_task", {"ids": ids}) for ids in ("x", [], ["x", 7], uuid.uuid4())),
+        *(
+            ("rate_limit", {**task, "rate_limit": rate})
+            for rate in (
+                True,
+                2.5,
+                "7",
+                "7/",
+                " 1_0 /m",
+                "1e2/h",
+                ".5/s",
+                "inf",
+                "",
+                False,
+                [],
+                None,
+            )
+        ),
+        *(
+            ("time_limit", {**task, "hard": limit, "soft": limit})
+            for limit in (
+                1,
+                "1.5",
+                Decimal("2.5"),
+                True,
+                float("inf"),
+                10**30,
+                "",
+                False,
+                None,
+            )
+        ),
+        *(
+            ("autoscale", bounds)
+            for bounds in ({}, {"max": None, "min": True}, {"max": 2.0})
+        ),
+        *((grow, {"n": n}) for n in (True, 0) for grow in ("pool_grow", "pool_shrink")),
+        ("cancel_consumer", {"queue": "absent", "n": {}}),
+        ("registered", {"taskinfoitems": "name", "builtins": 1}),
+        ("active", {"safe": 1}),
+        ("conf", {"with_defaults": 0}),
+        *(
+            (f"dump_{name}", {})
+            for name in ("active", "conf", "reserved", "revoked", "schedule", "tasks")
+        ),
+    ]
+    for method, arguments in commands:
+        python = "scaling@test" if method == "autoscale" else "py@test"
+        replies = app.control.broadcast(
+            method, arguments, ["go@test", python], reply=True, timeout=120
+        )
+        refusals = {
+            name: r.get("error") if isinstance(r, dict) else None
+            for reply in replies
+            for name, r in reply.items()
+        }
+        print(
+            json.dumps(
+                {
+                    "command": f"{method} {arguments}",
+                    "python": refusals[python],
+                    "go": refusals["go@test"],
+                }
+            )
+        )
+
+
+def addressees(*patterns):
+    """Prints whether Python takes each MATCHER:PATTERN to mean the worker go[1]@a/b."""
+    print(json.dumps([bool(match("go[1]@a/b", p[5:], p[:4])) for p in patterns]))
+
+
 if __name__ == "__main__":
-    {"monitor": monitor, "inspect": inspect}[sys.argv[1]](*sys.argv[2:])
+    {
+        "monitor": monitor,
+        "inspect": inspect,
+        "loosely": loosely,
+        "addressees": addressees,
+    }[sys.argv[1]](*sys.argv[2:])
