@@ -81,14 +81,15 @@ func (t *Topology) DelayedWay(d time.Duration, exchange, key string, headers map
 	}
 	trace := t.router.Trace(exchange, key, headers)
 	way, err := t.wayThrough(d, t.likeliestFull(trace))
+	hasBindings, takesDelayed := t.delayedExchanges[exchange]
 	switch {
 	case err != nil:
 		return way, err
-	case !t.takesDelayed[exchange]:
+	case !takesDelayed:
 		return way, fmt.Errorf("cannot delay a message for exchange %q: the file must declare it, not as internal, or have a route to it", exchange)
 	case len(trace.Queues) > 0:
 		way.Headers[delayheader.Bound] = true
-	case !slices.ContainsFunc(trace.Hops, func(h routing.Hop) bool { return t.opaque(h.Exchange) }):
+	case hasBindings && !slices.ContainsFunc(trace.Hops, func(h routing.Hop) bool { return t.opaque(h.Exchange) }):
 		return way, ErrNoQueueBound
 	}
 	way.Headers[delayheader.Exchange], way.Queues = exchange, trace.Queues
@@ -173,9 +174,13 @@ func (o *Objects) addDelayedExchanges(t *Topology) {
 	connect := func(exchange string, arguments map[string]any) {
 		o.Bindings = append(o.Bindings, BindingObject{Purpose: shared, Source: DelayRouter, Destination: exchange, ToExchange: true, Arguments: arguments})
 	}
-	t.takesDelayed = map[string]bool{}
-	for _, e := range t.publishedExchanges() {
-		t.takesDelayed[e.Name] = true
+	bound := map[string]bool{}
+	for _, b := range t.allBindings() {
+		bound[b.Exchange] = true
+	}
+	t.delayedExchanges = map[string]bool{}
+	for _, e := range t.publishedExchanges(bound) {
+		t.delayedExchanges[e.Name] = bound[e.Name]
 		connect(e.Name, matchAll(delayheader.Exchange, e.Name))
 		// A plugin's choice cannot be copied, and an alternate exchange says for itself where the rest goes.
 		if !e.Type.Predictable() || t.Resolver().Exchange(e).Alternate.Value != "" {
@@ -183,9 +188,9 @@ func (o *Objects) addDelayedExchanges(t *Topology) {
 		}
 		mirrors[e.Name] = DelayMirror(e.Name, e.Type)
 		o.addRequeueExchange(mirrors[e.Name], e.Type)[ForArgument] = e.Name
-		bound := matchAll(delayheader.Exchange, e.Name)
-		bound[delayheader.Bound] = true
-		connect(mirrors[e.Name], bound)
+		ifBound := matchAll(delayheader.Exchange, e.Name)
+		ifBound[delayheader.Bound] = true
+		connect(mirrors[e.Name], ifBound)
 	}
 	for _, b := range o.Bindings {
 		if mirror, ok := mirrors[b.Source]; ok {
@@ -198,13 +203,10 @@ func (o *Objects) addDelayedExchanges(t *Topology) {
 // publishedExchanges returns the exchanges that the file's programs may publish
 // to. Another team's exchange counts only if a route leads there, since binding
 // to an exchange takes the permission to write to it.
-func (t *Topology) publishedExchanges() (exchanges []ExchangeObject) {
-	routed, bound := map[string]bool{}, map[string]bool{}
+func (t *Topology) publishedExchanges(bound map[string]bool) (exchanges []ExchangeObject) {
+	routed := map[string]bool{}
 	for _, r := range t.Routes {
 		routed[r.Exchange] = true
-	}
-	for _, b := range t.allBindings() {
-		bound[b.Exchange] = true
 	}
 	for _, e := range t.Exchanges {
 		if _, builtin := builtinKind(e.Name); !builtin && !e.Internal && (!e.External || routed[e.Name]) {

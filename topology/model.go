@@ -38,7 +38,8 @@ type Topology struct {
 	policies  map[string]*Policy
 	resolver  *Resolver
 
-	takesDelayed map[string]bool // the exchanges that DelayRouter leads to
+	// delayedExchanges holds those that DelayRouter leads to, and whether the file has bindings on each.
+	delayedExchanges map[string]bool
 }
 
 // Queue returns a queue of the file. Generated queues are in [Topology.Objects].

@@ -41,9 +41,10 @@ func (c *console) writeChanges(changes []reconcile.Change) {
 	}
 }
 
-// forDelays reports whether an exchange or a binding leads delayed messages to their exchanges.
+// forDelays reports whether an exchange or a binding is a part of the delayed messages' way.
 func forDelays(change reconcile.Change) bool {
-	return topology.IsRouterOrMirror(change.Name) || change.Binding != nil && topology.IsRouterOrMirror(change.Binding.Source)
+	_, isLevel := topology.DelayLevel(change.Name)
+	return isLevel || topology.IsRouterOrMirror(change.Name) || change.Binding != nil && topology.IsRouterOrMirror(change.Binding.Source)
 }
 
 func (c *console) writeChange(change reconcile.Change) {

@@ -217,14 +217,13 @@ func TestAFileWithNoQueuesDelaysMessagesForAnotherTeams(t *testing.T) {
 	s := stage(t, `
 exchanges: {orders: {type: topic}}
 queues: {billing: {bindings: [{exchange: orders, keys: ["order.*"]}]}}`)
-	const file = `
-exchanges: {orders: {type: topic, external: true}}
-routes: [{task: "order.*", exchange: orders}]
-delayed_delivery: {max: 1s}`
-	must(t, s.pub.SetTopology(parse(t, file)))
-	s.applyFile(file, reconcile.ApplyOptions{})
-	s.publish(publisher.Message{Task: "order.paid", Delay: brief})
-	s.awaitReady("billing", 1)
+	for i, exchange := range []string{"{type: topic, external: true}", "{type: topic}"} {
+		file := "exchanges: {orders: " + exchange + "}\nroutes: [{task: order.*, exchange: orders}]\ndelayed_delivery: {max: 1s}"
+		must(t, s.pub.SetTopology(parse(t, file)))
+		s.applyFile(file, reconcile.ApplyOptions{})
+		s.publish(publisher.Message{Task: "order.paid", Delay: brief})
+		s.awaitReady("billing", i+1)
+	}
 	equal(t, "parked messages", s.ready(topology.DelayDeadQueue), 0)
 }
 
