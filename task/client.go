@@ -172,8 +172,13 @@ func (c *Client) SetTopology(topo *topology.Topology) error {
 // longestWait is how long a task can wait in the broker, which what Redis holds for it must outlast.
 func (c *Client) longestWait() time.Duration { return c.topology.Load().MaxDelay }
 
-// Health is nil while tasks can be sent. It does not block.
-func (c *Client) Health() error { return c.publisher.Health() }
+// Health is nil while tasks can be sent and their replies received. It does not block.
+func (c *Client) Health() error {
+	if c.replies == nil {
+		return c.publisher.Health()
+	}
+	return errors.Join(c.publisher.Health(), c.replies.health())
+}
 
 // Close waits for the tasks that are on their way, as publisher.Publisher.Close
 // does. Results that are still awaited fail. Even if ctx is over, it takes up to

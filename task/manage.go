@@ -16,7 +16,9 @@ import (
 func (w *Worker) Node() string { return w.config.Node }
 
 // Health is nil while the worker takes tasks from all its queues, can send what
-// follows them, and is not waiting for Redis. It does not block.
+// follows them, is not waiting for Redis, and has its remote control, its events
+// and its watch on dead letters, as far as its user has permission for those. It
+// does not block.
 func (w *Worker) Health() error {
 	client := w.runningClient()
 	if client == nil {
@@ -26,7 +28,7 @@ func (w *Worker) Health() error {
 	if err := w.stalled.Load(); err != nil {
 		stalled = *err
 	}
-	return errors.Join(w.consumer.Health(), client.Health(), stalled)
+	return errors.Join(w.consumer.Health(), client.Health(), stalled, w.backgroundHealth())
 }
 
 // runningClient is nil outside Run.

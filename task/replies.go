@@ -44,6 +44,7 @@ type replies struct {
 	refused atomic.Bool   // the user may not declare it, and Redis has to do
 	opening chan struct{} // one slot, held by whoever opens or closes
 	open    atomic.Bool
+	trouble atomic.Pointer[error] // why the queue was not being consumed at the last look
 	life    context.Context
 	end     context.CancelCauseFunc
 	running sync.WaitGroup
@@ -172,11 +173,20 @@ func (r *replies) close(ctx context.Context) {
 	})
 }
 
+// health is nil unless the queue is in use and, a second ago at most, was not being consumed.
+func (r *replies) health() error {
+	if err := r.trouble.Load(); err != nil && *err != nil {
+		return fmt.Errorf("cannot receive results: %w", *err)
+	}
+	return nil
+}
+
 // consume runs until close. A consumer recovers by itself once it has started.
 func (r *replies) consume() {
 	var backoff broker.Backoff
 	for {
 		err := r.run()
+		r.trouble.Store(&err)
 		if !backoff.Wait(r.life) {
 			return
 		}
@@ -206,7 +216,8 @@ func (r *replies) run() error {
 	defer stop()
 	keeper.Go(func() {
 		for broker.Sleep(ctx, time.Second) {
-			if c.Health() != nil {
+			err := c.Health()
+			if r.trouble.Store(&err); err != nil {
 				r.replaceIfLost()
 			}
 		}
