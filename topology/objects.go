@@ -96,6 +96,9 @@ var builtinExchanges = []routing.Exchange{
 	{Name: "amq.rabbitmq.trace", Kind: routing.Topic},
 }
 
+// Router compiles the bindings, with the alternate exchanges that are in force.
+func (o *Objects) Router() *routing.Table { return o.compile(nil) }
+
 // compile builds the routing table of the objects and the built-in exchanges.
 func (o *Objects) compile(routes []routing.Route) *routing.Table {
 	config := routing.Config{

@@ -3,7 +3,6 @@ package topology
 import (
 	"fmt"
 	"maps"
-	"strings"
 
 	"github.com/amqproute/amqproute/routing"
 	"github.com/amqproute/amqproute/topology/internal/arg"
@@ -106,14 +105,8 @@ func (c *checker) deadLetterAddresses(q *Queue) []address {
 		case routing.Direct:
 			addresses = append(addresses, address{exchange, b.Key})
 		case routing.Topic:
-			words := routing.Words(b.Key)
-			for i, word := range words {
-				if routing.IsWildcard(word) {
-					words[i] = "example"
-				}
-			}
 			if !matchesAll(b.Key) { // which says nothing about the keys in use
-				addresses = append(addresses, address{exchange, strings.Join(words, ".")})
+				addresses = append(addresses, address{exchange, routing.ExampleKey(b.Key)})
 			}
 		}
 	}

@@ -36,6 +36,12 @@ func parseVersion(text string) (version, error) {
 	return v, nil
 }
 
+// CheckBrokerVersion fails if a text is neither empty nor a version such as 4.2 or 3.13.7.
+func CheckBrokerVersion(text string) error {
+	_, err := parseVersion(text)
+	return err
+}
+
 // before reports whether v is known, and older than another version.
 func (v version) before(other version) bool {
 	return v != version{} && slices.Compare(v[:], other[:]) < 0

@@ -116,3 +116,8 @@ func (s QueueSettings) DropsWhenFull() bool { return s.Limited() && s.Overflow.V
 func (s QueueSettings) AtLeastOnce() bool {
 	return s.DeadLetterExchange.IsSet() && s.DeadLetterStrategy.Value == arg.AtLeastOnce && s.Overflow.Value == arg.RejectPublish
 }
+
+// DelaysReturns reports whether the queue holds some returned messages back for a while.
+func (s QueueSettings) DelaysReturns() bool {
+	return s.DelayedRetry.IsSet() && s.DelayedRetry.Value != arg.RetryDisabled
+}

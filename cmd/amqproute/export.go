@@ -29,6 +29,7 @@ func exportCommand() command {
 			choiceFlag("format", "write as `FORMAT`", "yaml", "definitions", "celery"),
 			&cli.StringFlag{Name: "from", TakesFile: true, Usage: "read the definitions file at `PATH`, or - for stdin"},
 			&cli.StringFlag{Name: "vhost", Usage: "the vhost `NAME` to read, or to write definitions for"},
+			&cli.StringFlag{Name: "broker-version", Usage: "write definitions for this `VERSION` of RabbitMQ"},
 		},
 		run: runExport,
 	}
@@ -38,6 +39,9 @@ func runExport(ctx context.Context, in *invocation) error {
 	format := in.choice("format")
 	if format != "yaml" && in.IsSet("from") {
 		return in.usagef("--from goes with --format yaml; --format %s reads the topology file", format)
+	}
+	if format != "definitions" && in.IsSet("broker-version") {
+		return in.usagef("--broker-version goes with --format definitions")
 	}
 	return map[string]func(context.Context, *invocation) error{
 		"yaml":        exportYAML,
@@ -121,7 +125,14 @@ func exportDefinitions(_ context.Context, in *invocation) error {
 	if err != nil {
 		return err
 	}
-	definitions, err := export.Definitions(topo, r.VHost())
+	version := in.String("broker-version")
+	for _, q := range topo.Objects().Queues {
+		if version == "" && !q.External && len(q.ForBroker("4.3").Arguments) < len(q.Arguments) {
+			in.notef("RabbitMQ 4.3.2 and later refuse the consumer timeout of the %s queue %s: for those, add --broker-version 4.3.", q.Type, q.Name)
+			break
+		}
+	}
+	definitions, err := export.DefinitionsFor(topo, r.VHost(), version)
 	_, writeErr := in.out.Write(definitions)
 	return cmp.Or(err, writeErr)
 }

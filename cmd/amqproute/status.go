@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/amqproute/amqproute/topology/reconcile"
@@ -12,8 +14,9 @@ func statusCommand() command {
 		name:    "status",
 		summary: "count each queue's messages and consumers",
 		about: `Shows the queues of the file, or with no file those of the vhost. RETRYING and
-DEAD count the messages in a queue's retry and dead queues. UNACKED is up to
-five seconds old for a quorum queue; the other counts are current.`,
+DEAD count the messages in a queue's retry and dead queues, or in those behind
+its dead-letter exchange. UNACKED is up to five seconds old for a quorum queue;
+the other counts are current.`,
 		examples: []string{"amqproute status", "amqproute status --json | jq '.queues[] | select(.dead > 0)'"},
 		run:      runStatus,
 	}
@@ -41,17 +44,53 @@ func runStatus(ctx context.Context, in *invocation) error {
 	}
 
 	rows, missing := [][]string{{"QUEUE", "READY", "UNACKED", "RETRYING", "DEAD", "CONSUMERS"}}, 0
+	figures := []reconcile.Figure{reconcile.FigureReady, reconcile.FigureUnacked, reconcile.FigureRetrying, reconcile.FigureDead, reconcile.FigureConsumers}
 	for _, q := range queues {
-		own := strconv.Itoa
-		if q.Missing {
-			missing++
-			own = func(int) string { return "-" }
+		row := []string{q.Name}
+		for _, figure := range figures {
+			row = append(row, statusCell(q, figure))
 		}
-		rows = append(rows, []string{q.Name, own(q.Ready), own(q.Unacked), strconv.Itoa(q.Retrying), strconv.Itoa(q.Dead), own(q.Consumers)})
+		if rows = append(rows, row); q.Missing {
+			missing++
+		}
 	}
 	in.table(rows)
+	noteDeadQueues(in, queues)
+	if slices.ContainsFunc(queues, func(q reconcile.QueueStatus) bool { return len(q.Unknown) > 0 }) {
+		in.notef("A ? is a count that the broker did not give.")
+	}
 	if missing > 0 {
 		in.notef("The broker lacks %s of the file, shown with dashes: run 'amqproute apply'.", plural(missing, "queue"))
 	}
 	return nil
+}
+
+func statusCell(q reconcile.QueueStatus, figure reconcile.Figure) string {
+	switch n := q.Count(figure); {
+	case q.Missing && figure != reconcile.FigureRetrying && figure != reconcile.FigureDead:
+		return "-"
+	case n == nil:
+		return "?"
+	default:
+		return strconv.Itoa(*n)
+	}
+}
+
+// noteDeadQueues says whose messages DEAD counts, since queues can share a dead-letter queue.
+func noteDeadQueues(in *invocation, queues []reconcile.QueueStatus) {
+	feeders := map[string][]string{}
+	for _, q := range queues {
+		for name, held := range q.DeadQueues {
+			if held > 0 {
+				feeders[name] = append(feeders[name], q.Name)
+			}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(feeders)) {
+		who := feeders[name][0]
+		if others := len(feeders[name]) - 1; others > 0 {
+			who += " and " + plural(others, "other queue")
+		}
+		in.notef("DEAD of %s counts all the messages in the dead-letter queue %s.", who, name)
+	}
 }

@@ -11,16 +11,18 @@ import (
 
 // definitions is the part of RabbitMQ's definitions format that holds a topology.
 type definitions struct {
-	VHosts    []vhostDefinition    `json:"vhosts"`
-	Exchanges []exchangeDefinition `json:"exchanges"`
-	Queues    []queueDefinition    `json:"queues"`
-	Bindings  []bindingDefinition  `json:"bindings"`
-	Policies  []policyDefinition   `json:"policies"`
-	// An export of a single vhost has that vhost's settings here.
+	VHosts     []vhostDefinition     `json:"vhosts"`
+	Exchanges  []exchangeDefinition  `json:"exchanges"`
+	Queues     []queueDefinition     `json:"queues"`
+	Bindings   []bindingDefinition   `json:"bindings"`
+	Policies   []policyDefinition    `json:"policies"`
+	Parameters []parameterDefinition `json:"parameters,omitempty"`
+	// An export of a single vhost has that vhost's settings here. The import ignores them.
 	vhostSettings
 }
 
 type vhostSettings struct {
+	// The import ignores this one, and reads only that of the metadata.
 	DefaultQueueType string `json:"default_queue_type,omitempty"`
 	Metadata         struct {
 		DefaultQueueType string `json:"default_queue_type"`
@@ -31,6 +33,16 @@ type vhostDefinition struct {
 	Name string `json:"name"`
 	vhostSettings
 }
+
+// parameterDefinition is a runtime parameter, of which only operator policies matter here.
+type parameterDefinition struct {
+	Component string          `json:"component"`
+	Name      string          `json:"name"`
+	VHost     string          `json:"vhost"`
+	Value     json.RawMessage `json:"value"`
+}
+
+const operatorPolicy = "operator_policy"
 
 type exchangeDefinition struct {
 	Name       *string          `json:"name"`
@@ -45,9 +57,10 @@ type exchangeDefinition struct {
 type queueDefinition struct {
 	Name       string           `json:"name"`
 	VHost      string           `json:"vhost"`
-	Type       string           `json:"type,omitempty"`
+	Type       string           `json:"type,omitempty"` // which the import ignores
 	Durable    *truth           `json:"durable"`
 	AutoDelete truth            `json:"auto_delete"`
+	Exclusive  truth            `json:"exclusive,omitempty"` // which only keeps the vhost's default type away
 	Arguments  management.Table `json:"arguments"`
 }
 
@@ -56,14 +69,14 @@ type bindingDefinition struct {
 	VHost           string           `json:"vhost"`
 	Destination     string           `json:"destination"`
 	DestinationType string           `json:"destination_type"`
-	RoutingKey      string           `json:"routing_key"`
+	RoutingKey      *string          `json:"routing_key"`
 	Arguments       management.Table `json:"arguments"`
 }
 
 type policyDefinition struct {
 	Name       string           `json:"name"`
 	VHost      string           `json:"vhost"`
-	Pattern    string           `json:"pattern"`
+	Pattern    *string          `json:"pattern"`
 	ApplyTo    string           `json:"apply-to"`
 	Priority   priority         `json:"priority"`
 	Definition management.Table `json:"definition"`
@@ -73,6 +86,15 @@ type policyDefinition struct {
 // RabbitMQ's definitions import. External objects are left to their owners. If
 // vhost is empty, it is the topology's, or else "/".
 func Definitions(topo *topology.Topology, vhost string) ([]byte, error) {
+	return DefinitionsFor(topo, vhost, "")
+}
+
+// DefinitionsFor is [Definitions] for one version of RabbitMQ, such as 4.3. See
+// [topology.QueueObject.ForBroker] for what that changes.
+func DefinitionsFor(topo *topology.Topology, vhost, brokerVersion string) ([]byte, error) {
+	if err := topology.CheckBrokerVersion(brokerVersion); err != nil {
+		return nil, err
+	}
 	vhost = cmp.Or(vhost, topo.VHost, "/")
 	objects := topo.Objects()
 	d := definitions{
@@ -90,15 +112,16 @@ func Definitions(topo *topology.Topology, vhost string) ([]byte, error) {
 	for _, q := range objects.Queues {
 		if !q.External {
 			d.Queues = append(d.Queues, queueDefinition{
-				Name: q.Name, VHost: vhost, Durable: new(truth(q.Durable)), AutoDelete: truth(q.AutoDelete), Arguments: jsonTable(q.Arguments),
+				Name: q.Name, VHost: vhost, Durable: new(truth(q.Durable)), AutoDelete: truth(q.AutoDelete),
+				Arguments: jsonTable(q.ForBroker(brokerVersion).Arguments),
 			})
 		}
 	}
 	for _, b := range objects.Bindings {
-		d.Bindings = append(d.Bindings, bindingDefinition{&b.Source, vhost, b.Destination, string(destination(b).kind), b.Key, jsonTable(b.Arguments)})
+		d.Bindings = append(d.Bindings, bindingDefinition{&b.Source, vhost, b.Destination, string(destination(b).kind), &b.Key, jsonTable(b.Arguments)})
 	}
 	for _, p := range objects.Policies {
-		d.Policies = append(d.Policies, policyDefinition{p.Name, vhost, p.Pattern, p.ApplyTo, priority(p.Priority), jsonTable(p.Definition)})
+		d.Policies = append(d.Policies, policyDefinition{p.Name, vhost, &p.Pattern, p.ApplyTo, priority(p.Priority), jsonTable(p.Definition)})
 	}
 	var out bytes.Buffer
 	encoder := json.NewEncoder(&out)

@@ -26,6 +26,8 @@ type Source struct {
 	NameVHost bool
 	// LeftOut names what the source holds besides a topology, such as "3 users".
 	LeftOut []string
+	// Notes say what the source spells out and a broker does not act on.
+	Notes []string
 }
 
 // Result is an exported topology.
@@ -63,6 +65,8 @@ type exporter struct {
 	unfolded map[string]string   // queues, or theLadder, with the reason
 	// incomplete is set if apply would add generated objects to the source.
 	incomplete bool
+	resolver   *topology.Resolver
+	accepted   []topology.PolicyConflict // one for each entry of accept_hazards
 }
 
 // YAML writes the source as a short topology file, with retry queues, dead
@@ -71,9 +75,13 @@ func YAML(source Source) (*Result, error) {
 	if source.Live.Missing {
 		return nil, fmt.Errorf("vhost %q does not exist, or the user has no permission in it", source.Live.VHost)
 	}
-	x := &exporter{Source: source, omitted: omissions(source.Live), ignores: map[object][]string{}, unfolded: map[string]string{}}
+	x := &exporter{
+		Source: source, omitted: omissions(source.Live), ignores: map[object][]string{}, unfolded: map[string]string{},
+		resolver: source.Live.Objects.Resolver(),
+	}
 	for {
 		f := x.fold()
+		x.foldPolicyDeadLetters(f)
 		doc := x.render(f)
 		topo, err := topology.Parse("export", []byte(doc.String()))
 		var invalid *topology.Error
@@ -85,7 +93,7 @@ func YAML(source Source) (*Result, error) {
 		}
 		if revised, err := x.verify(f, topo); err != nil {
 			return nil, err
-		} else if !revised {
+		} else if !revised && !x.acceptHazards(topo) {
 			return &Result{YAML: doc.String(), Topology: topo, Notes: doc.notes}, nil
 		}
 	}
@@ -147,7 +155,7 @@ func (x *exporter) mend(f *folding, doc *document, problems []topology.Problem) 
 
 // notes lists what a reader of the file should know.
 func (x *exporter) notes(f *folding, undefined []object) []string {
-	var notes []string
+	notes := slices.Clone(x.Notes)
 	leftOut := slices.Clone(x.LeftOut)
 	if n := len(x.Live.Exclusive); n > 0 {
 		leftOut = append(leftOut, fmt.Sprintf("exclusive queues (%d)", n))
@@ -180,6 +188,9 @@ func (x *exporter) notes(f *folding, undefined []object) []string {
 	}
 	if x.incomplete {
 		notes = append(notes, "The source lacks some of the generated objects for delays and for retries to a full queue: apply adds them.")
+	}
+	for _, c := range x.accepted {
+		notes = append(notes, "Accepted under accept_hazards, since only the broker's operator can change it: "+c.String()+".")
 	}
 	if len(f.delays) > 0 {
 		notes = append(notes, "A broker knows retry delays, but not their order or max_retries: each is used once here, shortest first.")

@@ -109,14 +109,27 @@ func TestAnEmptyKeyIsWrittenWhereItCounts(t *testing.T) {
 	}
 }
 
-func TestTheTypeOfAQueueThatNamesNone(t *testing.T) {
-	source := must(read(`{"metadata": {"default_queue_type": "quorum"}, "queues": [
-		{"name": "a", "durable": true}, {"name": "b", "durable": false}, {"name": "c", "type": "stream"},
-		{"name": "d", "arguments": {"x-queue-type": "classic"}}]}`, ""))
-	for i, want := range []topology.QueueType{topology.Quorum, topology.Classic, topology.Stream, topology.Classic} {
-		if q := source.Live.Objects.Queues[i]; q.Type != want {
-			t.Errorf("%s is %s, want %s", q.Name, q.Type, want)
+func TestWhatTheImportIgnoresIsNoted(t *testing.T) {
+	for text, want := range map[string]string{
+		`{"queues": [{"name": "a", "type": "quorum"}]}`:                             `ignores a queue's "type"`,
+		`{"queues": [{"name": "a", "Durable": false}]}`:                             `ignores the key "Durable" in queues`,
+		`{"queues": [{"name": "a", "exclusive": true}]}`:                            "makes no queue exclusive",
+		`{"metadata": {"default_queue_type": "quorum"}, "queues": [{"name": "a"}]}`: `"quorum" is not applied to: queue "a"`,
+	} {
+		if got := must(export.YAML(must(read(text, "")))).YAML; !strings.Contains(got, want) || !strings.Contains(got, "a: {type: classic, dead_letter: none}") {
+			t.Errorf("%s: want a durable classic queue and the note %q in\n%s", text, want, got)
 		}
+	}
+}
+
+func TestADeadLetterExchangeFromAPolicy(t *testing.T) {
+	const queues = `  "kept": {retry: {delays: [5s]}, dead_letter: none}
+  "plain": {dead_letter: policy}
+  "retried": {retry: {delays: [5s]}, dead_letter: policy}
+`
+	topo := parse(t, "policies: {p: {pattern: '^[a-z]+$', definition: {dead-letter-exchange: amq.fanout}}}\nqueues:\n"+queues)
+	if got := exportExactly(t, onBroker(topo)).YAML; !strings.Contains(got, strings.ReplaceAll(queues, `"`, "")) {
+		t.Errorf("got\n%s", got)
 	}
 }
 
@@ -134,9 +147,10 @@ func TestDefinitionsThatCannotBeRead(t *testing.T) {
 		`{"queues": [{"name": 404}]}`:        "queues.name cannot be a JSON number",
 		`{"queues": [{"nmae": "a"}]}`:        "entry 1 of queues needs a name",
 		`{"queues": [{"durable": "maybe"}]}`: `"maybe" stands where true or false`,
-		`{"queues": [{"name": "a", "arguments": {"k": null}}]}`: `has null for "k"`,
-		`{"bindings": [{"source": "a"}]}`:                       "entry 1 of bindings needs",
-		"{\"queues\": [{\"name\": \"\xe9\"}]}":                  "line 1 is not UTF-8",
+		`{"queues": [{"name": "a", "arguments": {"k": null}}]}`:       `has null for "k"`,
+		`{"policies": [{"name": "p", "definition": {"expires": 1}}]}`: "needs a pattern",
+		`{"bindings": [{"source": "a"}]}`:                             "entry 1 of bindings needs",
+		"{\"queues\": [{\"name\": \"\xe9\"}]}":                        "line 1 is not UTF-8",
 	} {
 		if _, err := read(text, ""); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80q: got %v, want %q", text, err, want)

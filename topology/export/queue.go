@@ -37,7 +37,7 @@ func oneOf(words ...string) func(string) bool {
 // What has no key, or a value that its key refuses, stays a raw argument.
 //
 // Nothing goes under defaults, where it would weaken the queues that are added later.
-func queueFields(q topology.QueueObject, f *folding) fields {
+func queueFields(q topology.QueueObject, f *folding, byPolicy bool) fields {
 	arguments := maps.Clone(q.Arguments)
 	delete(arguments, arg.QueueType)
 	var fs fields
@@ -51,6 +51,9 @@ func queueFields(q topology.QueueObject, f *folding) fields {
 	auto := f.auto[q.Name]
 	guarded := q.Type == topology.Quorum && q.Arguments[arg.DeadExchange] != nil
 	deadLetter := deadLetterValue(arguments, auto, guarded && q.Arguments[arg.Overflow] == arg.RejectPublish)
+	if byPolicy {
+		deadLetter = "policy"
+	}
 	fs.addIf(deadLetter != "auto" && (q.Type != topology.Stream || deadLetter != "none"), "dead_letter", deadLetter)
 
 	if ttl, ok := take(arguments, arg.TTL, between(0, longestDuration.Milliseconds())); ok {

@@ -54,7 +54,11 @@ func ReadDefinitions(r io.Reader, vhost string) (Source, error) {
 	}
 	var d definitions
 	var sections map[string]json.RawMessage
-	if err := cmp.Or(checkText(data), json.Unmarshal(data, &sections), json.Unmarshal(data, &d)); err != nil {
+	if err := cmp.Or(checkText(data), json.Unmarshal(data, &sections)); err != nil {
+		return Source{}, explainJSON(data, err)
+	}
+	data, misspelt := dropMisspeltKeys(data, sections)
+	if err := json.Unmarshal(data, &d); err != nil {
 		return Source{}, explainJSON(data, err)
 	}
 	if d.VHosts == nil && d.Exchanges == nil && d.Queues == nil && d.Bindings == nil && d.Policies == nil {
@@ -71,7 +75,8 @@ func ReadDefinitions(r io.Reader, vhost string) (Source, error) {
 	if others := slices.DeleteFunc(used, func(name string) bool { return name == vhost }); len(others) > 0 {
 		leftOut = append(leftOut, "other vhosts ("+quoteAll(others)+")")
 	}
-	return Source{Live: d.live(vhost), NameVHost: vhost != "/", LeftOut: leftOut}, nil
+	live := d.live(vhost)
+	return Source{Live: live, NameVHost: vhost != "/", LeftOut: leftOut, Notes: append(misspelt, d.ignoredSettings(live)...)}, nil
 }
 
 func quoteAll(names []string) string { return strings.Trim(flow(names, strconv.Quote), "[]") }
@@ -109,11 +114,11 @@ func (d *definitions) choose(vhost string, names []string) (string, error) {
 // live returns what a broker would hold after importing the vhost.
 func (d *definitions) live(vhost string) *reconcile.Live {
 	belongs := func(name string) bool { return name == vhost || name == "" }
-	settings := d.vhostSettings
-	if i := slices.IndexFunc(d.VHosts, func(v vhostDefinition) bool { return v.Name == vhost }); i >= 0 {
-		settings = d.VHosts[i].vhostSettings
-	}
 	var o topology.Objects
+	if given := word(d.vhost(vhost).Metadata.DefaultQueueType); given != undefined {
+		o.DefaultQueueType = topology.QueueType(given)
+	}
+	types := o.Resolver()
 	for _, e := range d.Exchanges {
 		if belongs(e.VHost) && *e.Name != "" && !strings.HasPrefix(*e.Name, "amq.") {
 			o.Exchanges = append(o.Exchanges, topology.ExchangeObject{
@@ -124,24 +129,29 @@ func (d *definitions) live(vhost string) *reconcile.Live {
 	}
 	for _, q := range d.Queues {
 		if belongs(q.VHost) {
-			o.Queues = append(o.Queues, q.object(settings))
+			o.Queues = append(o.Queues, q.object(types))
 		}
 	}
 	for _, b := range d.Bindings {
 		if belongs(b.VHost) && *b.Source != "" {
 			o.Bindings = append(o.Bindings, topology.BindingObject{
 				Source: *b.Source, Destination: b.Destination, ToExchange: word(b.DestinationType) == "exchange",
-				Key: b.RoutingKey, Arguments: b.Arguments,
+				Key: *cmp.Or(b.RoutingKey, new(undefined)), Arguments: b.Arguments,
 			})
 		}
 	}
 	for _, p := range slices.Backward(d.Policies) { // of two with one name, an import keeps the last
 		if belongs(p.VHost) {
-			o.Policies = append(o.Policies, topology.PolicyObject{
-				Name: p.Name, Pattern: p.Pattern, ApplyTo: cmp.Or(word(p.ApplyTo), "all"), Priority: int(p.Priority), Definition: p.Definition,
-			})
+			o.Policies = append(o.Policies, p.object())
 		}
 	}
+	for _, parameter := range slices.Backward(d.Parameters) {
+		p := policyDefinition{Name: parameter.Name}
+		if parameter.Component == operatorPolicy && belongs(parameter.VHost) && json.Unmarshal(parameter.Value, &p) == nil && p.Pattern != nil {
+			o.OperatorPolicies = append(o.OperatorPolicies, p.object())
+		}
+	}
+	o.OperatorPolicies = firstOfEach(o.OperatorPolicies, func(p topology.PolicyObject) string { return p.Name })
 	o.Exchanges = firstOfEach(o.Exchanges, func(e topology.ExchangeObject) string { return e.Name })
 	o.Queues = firstOfEach(o.Queues, func(q topology.QueueObject) string { return q.Name })
 	o.Policies = firstOfEach(o.Policies, func(p topology.PolicyObject) string { return p.Name })
@@ -151,20 +161,38 @@ func (d *definitions) live(vhost string) *reconcile.Live {
 	return &reconcile.Live{VHost: vhost, Objects: o, Builtin: standardExchanges}
 }
 
-func (q queueDefinition) object(vhost vhostSettings) topology.QueueObject {
+// undefined is what the import makes of some values that a file leaves out.
+const undefined = "undefined"
+
+// vhost returns a vhost's entry, which is zero if the file has none.
+func (d *definitions) vhost(name string) vhostDefinition {
+	if i := slices.IndexFunc(d.VHosts, func(v vhostDefinition) bool { return v.Name == name }); i >= 0 {
+		return d.VHosts[i]
+	}
+	return vhostDefinition{}
+}
+
+func (p policyDefinition) object() topology.PolicyObject {
+	return topology.PolicyObject{
+		Name: p.Name, Pattern: *p.Pattern, ApplyTo: cmp.Or(word(p.ApplyTo), "all"), Priority: int(p.Priority), Definition: p.Definition,
+	}
+}
+
+func (q queueDefinition) object(resolver *topology.Resolver) topology.QueueObject {
 	o := topology.QueueObject{Name: q.Name, Durable: q.Durable == nil || bool(*q.Durable), AutoDelete: bool(q.AutoDelete), Arguments: q.Arguments}
 	for _, name := range numericArguments {
 		if n, ok := wholeNumber(fmt.Sprint(q.Arguments[name])); ok {
 			o.Arguments[name] = n
 		}
 	}
-	argument, _ := q.Arguments[arg.QueueType].(string)
-	choices := []string{argument, q.Type}
-	if o.Durable && !o.AutoDelete { // only these follow the vhost's default
-		choices = append(choices, vhost.DefaultQueueType, vhost.Metadata.DefaultQueueType)
+	switch argument, _ := q.Arguments[arg.QueueType].(string); {
+	case argument != "" && argument != undefined:
+		o.Type = topology.QueueType(word(argument))
+	case o.Durable && !o.AutoDelete && !bool(q.Exclusive): // only these follow the vhost's default
+		o.Type = resolver.Queue(topology.QueueObject{}).Type.Value
+	default:
+		o.Type = topology.Classic
 	}
-	choices = slices.DeleteFunc(choices, func(choice string) bool { return choice == "undefined" })
-	o.Type = topology.QueueType(word(cmp.Or(cmp.Or(choices...), string(topology.Classic))))
 	return o
 }
 
@@ -191,6 +219,9 @@ func otherContent(sections map[string]json.RawMessage) []string {
 			continue
 		}
 		for _, e := range entries {
+			if e.Component == operatorPolicy { // the exporter counts those of the vhost
+				continue
+			}
 			counts[strings.ReplaceAll(strings.TrimSpace(e.Component+" "+name), "_", " ")]++
 		}
 	}

@@ -45,7 +45,7 @@ func (x *exporter) render(f *folding) *document {
 		}
 	}
 	for _, q := range x.Live.Objects.Queues {
-		add(queue(q.Name), queueFields(q, f))
+		add(queue(q.Name), queueFields(q, f, x.deadLettersByPolicy(q, f)))
 	}
 	for _, o := range undefined {
 		add(o, fields{{"external", "true"}})
@@ -66,6 +66,13 @@ func (x *exporter) render(f *folding) *document {
 	doc.section("exchanges", sections[reconcile.Exchange])
 	doc.section("queues", sections[reconcile.Queue])
 	doc.section("policies", sections[reconcile.Policy])
+	if len(x.accepted) > 0 {
+		doc.line("")
+		doc.line("accept_hazards:")
+	}
+	for _, c := range x.accepted {
+		doc.line("  - " + fields{{"operator_policy", text(c.Policy)}, {"key", c.Key}}.flow())
+	}
 	if f.maxDelay > 0 {
 		doc.line("")
 		doc.line("delayed_delivery: {max: " + topology.FormatDuration(f.maxDelay) + "}")

@@ -97,7 +97,7 @@ func (d *definitions) check() error {
 				needs(kind == "queue" || kind == "exchange", `"queue" or "exchange" as its destination_type, not `+strconv.Quote(b.DestinationType)))
 		}),
 		firstProblem("policies", d.Policies, func(p policyDefinition) string {
-			return cmp.Or(needs(p.Name != "", "a name"), needs(len(p.Definition) > 0, "a definition"), nullIn(p.Definition))
+			return cmp.Or(needs(p.Name != "", "a name"), needs(p.Pattern != nil, "a pattern"), needs(len(p.Definition) > 0, "a definition"), nullIn(p.Definition))
 		}),
 	)
 }

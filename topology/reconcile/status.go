@@ -23,11 +23,18 @@ type QueueStatus struct {
 	Ready   int  `json:"ready"`
 	// Unacked is up to five seconds old for a quorum queue. The rest is current.
 	Unacked int `json:"unacked"`
-	// Retrying counts the messages that wait to enter the queue.
+	// Retrying counts the messages that wait to enter the queue, or that the
+	// queue itself holds back after a return, as it can from RabbitMQ 4.3.
 	Retrying int `json:"retrying"`
 	// Dead includes messages that the broker has yet to move to the dead queue.
-	Dead      int `json:"dead"`
-	Consumers int `json:"consumers"`
+	Dead int `json:"dead"`
+	// DeadQueues counts the queues behind a dead-letter exchange that is not
+	// amqproute's. Dead includes all that they hold, from whichever queue it came.
+	DeadQueues map[string]int `json:"dead_queues,omitempty"`
+	Consumers  int            `json:"consumers"`
+	// Unknown names the figures that the broker did not give in full, as when a
+	// queue's node is down or it collects no metrics. They are null in JSON.
+	Unknown []Figure `json:"unknown,omitempty"`
 }
 
 // Status counts the messages of the topology's queues, in the file's order, or
@@ -44,26 +51,58 @@ func (r *Reconciler) Status(ctx context.Context) ([]QueueStatus, error) {
 		return nil, err
 	}
 	rows := r.statusRows(queues)
-	named := indexBy(rows, func(row *QueueStatus) string { return row.Name })
-	queues = filter(queues, func(q management.Totals) bool {
-		owner, _ := ownerOf(q.Name)
-		return named[q.Name] != nil || named[owner] != nil
-	})
-	counts, err := r.count(ctx, queues)
+	settings, err := r.readSettings(ctx, queues)
 	if err != nil {
 		return nil, err
 	}
-	for name, n := range counts {
-		if row := named[name]; row != nil {
-			row.Missing, row.Ready, row.Unacked, row.Consumers = false, n.ready, n.unacked, n.consumers
-			row.Dead += n.leaving
-		} else if owner, role := ownerOf(name); role == topology.RoleDead {
-			named[owner].Dead += n.total()
-		} else {
-			named[owner].Retrying += n.total()
+	deadLetters, err := r.readDeadLetterMap(ctx, rows, settings)
+	if err != nil {
+		return nil, err
+	}
+	named := indexBy(rows, func(row *QueueStatus) string { return row.Name })
+	reached := map[string]bool{}
+	for _, row := range rows {
+		for _, name := range slices.Concat(deadLetters.destinations(row.Name)...) {
+			reached[name] = true
 		}
 	}
+	counts, err := r.count(ctx, filter(queues, func(q management.Totals) bool {
+		owner, _ := ownerOf(q.Name)
+		return named[q.Name] != nil || named[owner] != nil || reached[q.Name]
+	}))
+	if err != nil {
+		return nil, err
+	}
+	included := map[string][]string{} // the generated queues of each row
+	for name, n := range counts {
+		if row := named[name]; row != nil {
+			row.addOwn(n)
+			row.add(waitingFigure(settings[name]), n.leaving, false)
+		} else if owner, role := ownerOf(name); named[owner] != nil {
+			named[owner].addAll(generatedFigure(role), n)
+			included[owner] = append(included[owner], name)
+		}
+	}
+	for i := range rows {
+		deadLetters.addCounts(&rows[i], counts, included[rows[i].Name])
+	}
 	return rows, nil
+}
+
+// waitingFigure says how to count a queue's messages that are neither ready nor
+// unacked. The API has them in the total, and does not say why they wait.
+func waitingFigure(settings topology.QueueSettings) Figure {
+	if settings.DelaysReturns() {
+		return FigureRetrying
+	}
+	return FigureDead
+}
+
+func generatedFigure(role topology.Role) Figure {
+	if role == topology.RoleDead {
+		return FigureDead
+	}
+	return FigureRetrying
 }
 
 // statusRows returns the rows to show, with nothing counted yet.
