@@ -100,7 +100,7 @@ func harmToGeneratedQueue(q QueueObject, s QueueSettings, note noteHarm) {
 	note(s.Expires.Source, "deletes the queue with its messages, since it has no consumer", true)
 	if q.Role != RoleDead {
 		note(s.DeadLetterKey.Source, "replaces the routing key of the messages that wait there", false)
-		if s.MessageTTL.ByPolicy() {
+		if s.MessageTTL.ByPolicy() && q.Name != RelayQueue(q.Owner) { // whose messages are due already
 			note(s.MessageTTL.Source, "cuts its delay to "+FormatDuration(s.MessageTTL.Value), false)
 		}
 		return
