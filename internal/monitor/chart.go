@@ -84,11 +84,16 @@ var measures = map[string]struct {
 	"out":      {"good", func(s sample) float64 { return float64(s.Out) }},
 }
 
-// Chart draws one of the measures.
+// Chart draws one of the measures, with gaps where it was unknown.
 func (q *queue) Chart(name string) chart {
-	measure, points := measures[name], make([]point, len(q.Samples))
-	for i, s := range q.Samples {
-		points[i] = point{s.At, measure.of(s), s.AfterGap}
+	measure, points := measures[name], make([]point, 0, len(q.Samples))
+	gap := false
+	for _, s := range q.Samples {
+		value := measure.of(s)
+		if value != unknownFigure {
+			points = append(points, point{s.At, value, s.AfterGap || gap})
+		}
+		gap = value == unknownFigure
 	}
 	return newChart(measure.tone, points)
 }

@@ -97,8 +97,8 @@ func (q *queue) figures() [2][]phrase {
 	if q.Missing {
 		return [2][]phrase{{{"missing from the broker", "bad"}}}
 	}
-	depth := []phrase{{Text: brief(float64(q.Ready)) + " ready"}}
-	work := []phrase{{Text: plural(q.Consumers, "consumer")}}
+	depth := []phrase{{Text: q.Brief(reconcile.FigureReady) + " ready"}}
+	work := []phrase{{Text: q.ConsumerPhrase()}}
 	for _, c := range q.Conditions {
 		switch c {
 		case holdsDead:

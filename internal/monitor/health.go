@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net/http"
 	"time"
+
+	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
 var (
@@ -41,10 +43,12 @@ type statusView struct {
 	HasFile  bool      `json:"has_file"`
 	ReadOnly bool      `json:"read_only"`
 
-	Queues  int `json:"queues"`
-	Dead    int `json:"dead"`
-	Drift   int `json:"drift"`
-	Workers int `json:"workers"`
+	Queues int `json:"queues"`
+	// Dead is nil unless every queue's figure is known. DeadSeen sums what is.
+	Dead     *int `json:"dead"`
+	DeadSeen int  `json:"-"`
+	Drift    int  `json:"drift"`
+	Workers  int  `json:"workers"`
 }
 
 func (m *Monitor) statusView(r *request) (*statusView, error) {
@@ -53,7 +57,8 @@ func (m *Monitor) statusView(r *request) (*statusView, error) {
 		State: "live", ReadAt: r.reading.at, EventsProblem: textOf(m.events.Health()),
 		FileProblem: textOf(m.file.refusal()), HasFile: m.file.topology() != nil,
 		Broker: endpoint.Addr(), VHost: endpoint.VHost, ReadOnly: m.config.Gate.ReadOnly(),
-		Queues: len(r.reading.queues), Dead: r.reading.total.Dead, Drift: len(r.reading.drift), Workers: m.history.Online(time.Now()),
+		Queues: len(r.reading.queues), Dead: r.reading.total.Count(reconcile.FigureDead), DeadSeen: r.reading.total.Dead,
+		Drift: len(r.reading.drift), Workers: m.history.Online(time.Now()),
 	}
 	if err := r.reading.trouble(); errors.Is(err, errNotRead) {
 		v.State = "connecting"

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/amqproute/amqproute/internal/monitor/history"
+	"github.com/amqproute/amqproute/topology/reconcile"
 )
 
 func describe(name, help string, labels ...string) *prometheus.Desc {
@@ -43,6 +44,7 @@ type collector struct{ *Monitor }
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect leaves out the queues while the broker is down: their figures would be old.
+// A figure that the broker does not give has no series.
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	send := func(metric prometheus.Metric, err error) {
 		if err == nil { // a name that is not UTF-8 cannot be a label
@@ -64,12 +66,18 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			gauge(driftChanges, len(r.drift))
 		}
 		for _, q := range r.queues {
-			for state, n := range map[string]int{"ready": q.Ready, "unacked": q.Unacked, "retrying": q.Retrying, "dead": q.Dead} {
-				gauge(queueMessages, n, q.Name, state)
+			for _, state := range []reconcile.Figure{reconcile.FigureReady, reconcile.FigureUnacked, reconcile.FigureRetrying, reconcile.FigureDead} {
+				if n := q.Count(state); n != nil {
+					gauge(queueMessages, *n, q.Name, string(state))
+				}
 			}
-			gauge(queueConsumers, q.Consumers, q.Name)
+			if n := q.ConsumerCount; n != nil {
+				gauge(queueConsumers, *n, q.Name)
+			}
 			for _, c := range conditions {
-				gauge(queueCondition, one(slices.Contains(q.Conditions, c)), q.Name, string(c))
+				if !q.cannotTell(c) {
+					gauge(queueCondition, one(slices.Contains(q.Conditions, c)), q.Name, string(c))
+				}
 			}
 		}
 	}

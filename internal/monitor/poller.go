@@ -78,7 +78,7 @@ type reading struct {
 
 	model *model
 	drift []reconcile.Change
-	// hazards describes policies that would drop messages from retry or dead queues.
+	// hazards describes policies that would drop messages from the file's queues.
 	hazards []string
 	// shapeProblem says why model and drift could not be brought up to date.
 	shapeProblem error
@@ -172,7 +172,7 @@ func (p *poller) read(ctx context.Context, before *reading, withShape bool) *rea
 	next.at, next.total = now, &queue{}
 	next.queues, next.byName = make([]*queue, len(statuses)), make(map[string]*queue, len(statuses))
 	for i, status := range statuses {
-		q := &queue{QueueStatus: status}
+		q := newQueue(status)
 		if t, ok := traffic[q.Name]; ok || len(traffic) > 0 && !q.Missing { // an idle queue has no statistics
 			q.Traffic = &t
 		}
@@ -183,8 +183,9 @@ func (p *poller) read(ctx context.Context, before *reading, withShape bool) *rea
 		q.record(earlier, now, afterGap)
 		q.judge(next.model.isStream(q.Name), differs[q.Name])
 		next.queues[i], next.byName[q.Name] = q, q
-		next.total.add(q)
+		next.total.add(q, next.model.isStream(q.Name))
 	}
+	next.total.Dead = reconcile.TotalDead(statuses)
 	next.total.record(before.total.Samples, now, afterGap)
 	return &next
 }

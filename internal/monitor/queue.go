@@ -45,22 +45,15 @@ func (c condition) Tone() string {
 	return "warn"
 }
 
-// A sample is one reading of a queue, kept small because there are many.
-type sample struct {
-	At       int64   `json:"at_ms"`
-	Ready    int     `json:"ready"` // a stream can outgrow 32 bits
-	Unacked  int32   `json:"unacked"`
-	Retrying int32   `json:"retrying"`
-	Dead     int32   `json:"dead"`
-	In       float32 `json:"in"`
-	Out      float32 `json:"out"`
-	// AfterGap is set if the broker could not be read just before.
-	AfterGap bool `json:"after_gap,omitempty"`
-}
-
 // A queue is one row of a reading. It never changes once it is published.
 type queue struct {
-	reconcile.QueueStatus
+	plainStatus
+	// In JSON these take the place of the plain numbers. An unknown one is null.
+	ReadyCount    *int `json:"ready"`
+	UnackedCount  *int `json:"unacked"`
+	RetryingCount *int `json:"retrying"`
+	DeadCount     *int `json:"dead"`
+	ConsumerCount *int `json:"consumers"`
 	// Traffic is nil where the broker has no statistics.
 	Traffic    *reconcile.Traffic `json:"per_second"`
 	Conditions []condition        `json:"conditions"`
@@ -69,20 +62,47 @@ type queue struct {
 	Samples []sample `json:"-"`
 }
 
-// record adds the queue's present figures to its earlier samples.
-func (q *queue) record(earlier []sample, at time.Time, afterGap bool) {
-	s := sample{
-		At: at.UnixMilli(), AfterGap: afterGap,
-		Ready: q.Ready, Unacked: int32(q.Unacked), Retrying: int32(q.Retrying), Dead: int32(q.Dead),
+// plainStatus is a status without its methods, whose JSON would replace a queue's.
+type plainStatus reconcile.QueueStatus
+
+func newQueue(s reconcile.QueueStatus) *queue {
+	return &queue{
+		plainStatus: plainStatus(s),
+		ReadyCount:  s.Count(reconcile.FigureReady), UnackedCount: s.Count(reconcile.FigureUnacked), RetryingCount: s.Count(reconcile.FigureRetrying),
+		DeadCount: s.Count(reconcile.FigureDead), ConsumerCount: s.Count(reconcile.FigureConsumers),
 	}
-	if q.Traffic != nil {
-		s.In, s.Out = float32(q.Traffic.In), float32(q.Traffic.Out)
-	}
-	q.Samples = append(since(earlier, s.At-chartSpan.Milliseconds()), s)
 }
 
-// add counts another queue into a total.
-func (q *queue) add(other *queue) {
+// Count returns a figure, or nil if the broker did not give it.
+func (q *queue) Count(f reconcile.Figure) *int { return reconcile.QueueStatus(q.plainStatus).Count(f) }
+
+// Lacks reports whether the broker did not give a figure.
+func (q *queue) Lacks(f reconcile.Figure) bool { return slices.Contains(q.Unknown, f) }
+
+// Brief writes a figure in a few characters, and an unknown one as a question mark.
+func (q *queue) Brief(f reconcile.Figure) string {
+	if n := q.Count(f); n != nil {
+		return brief(float64(*n))
+	}
+	return "?"
+}
+
+// ConsumerPhrase says how many consumers the queue has.
+func (q *queue) ConsumerPhrase() string {
+	if q.Lacks(reconcile.FigureConsumers) {
+		return "consumers unknown"
+	}
+	return plural(q.Consumers, "consumer")
+}
+
+// add counts another queue into a total, which one unknown part makes unknown.
+// The broker never counts a stream's unacked messages, so the total is without them.
+func (q *queue) add(other *queue, stream bool) {
+	for _, f := range other.Unknown {
+		if !q.Lacks(f) && (!stream || f != reconcile.FigureUnacked) {
+			q.Unknown = append(q.Unknown, f)
+		}
+	}
 	q.Ready += other.Ready
 	q.Unacked += other.Unacked
 	q.Retrying += other.Retrying
@@ -102,7 +122,7 @@ func (q *queue) judge(stream, differs bool) {
 	holds := map[condition]bool{
 		missing:    q.Missing,
 		holdsDead:  q.Dead > 0,
-		unattended: !stream && q.Ready > 0 && q.Consumers == 0,
+		unattended: !stream && q.Ready > 0 && q.Consumers == 0 && !q.Lacks(reconcile.FigureConsumers),
 		growing:    !stream && rising(q.Samples),
 		drifted:    differs && !q.Missing,
 	}
@@ -112,6 +132,16 @@ func (q *queue) judge(stream, differs bool) {
 			q.Conditions = append(q.Conditions, c)
 		}
 	}
+}
+
+// cannotTell reports whether a condition rests on a figure that is unknown.
+func (q *queue) cannotTell(c condition) bool {
+	needs := map[condition][]reconcile.Figure{
+		holdsDead:  {reconcile.FigureDead},
+		unattended: {reconcile.FigureReady, reconcile.FigureConsumers},
+		growing:    {reconcile.FigureReady},
+	}
+	return !slices.Contains(q.Conditions, c) && slices.ContainsFunc(needs[c], q.Lacks)
 }
 
 // Tone is that of the gravest condition, or empty.
@@ -128,22 +158,4 @@ func (q *queue) urgency() int {
 		return 0
 	}
 	return len(conditions) - slices.Index(conditions, q.Conditions[0])
-}
-
-// rising tells a backlog that keeps growing from one burst, and from one that drains.
-func rising(samples []sample) bool {
-	if len(samples) < 3 {
-		return false
-	}
-	last := samples[len(samples)-1]
-	recent := since(samples, min(last.At-trendSpan.Milliseconds(), samples[len(samples)-3].At))
-	first, middle := recent[0], recent[len(recent)/2]
-	return first.Ready < middle.Ready && middle.Ready < last.Ready && last.Ready-first.Ready >= minGrowth
-}
-
-func since(samples []sample, at int64) []sample {
-	for len(samples) > 0 && samples[0].At < at {
-		samples = samples[1:]
-	}
-	return samples
 }
