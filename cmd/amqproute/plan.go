@@ -18,7 +18,7 @@ func planCommand() command {
 with + to create, ~ to update, ! to migrate, - to remove, = to keep, or ? for
 an external object that is absent.
 
-It fails if a policy would drop messages from a retry or dead queue, or if the
+It fails if a policy would drop messages from the file's queues, or if the
 broker's version, plugins or limits rule a change out.`,
 		examples: []string{"amqproute plan", "amqproute plan --exit-code --json > plan.json"},
 		flags: []cli.Flag{

@@ -71,7 +71,7 @@ func (d *comparison) findHashRings() hashRings {
 			}
 		}
 	}
-	for _, b := range d.topo.Objects().Bindings {
+	for _, b := range d.wanted.Bindings {
 		if d.typeAfterApply(b.Source) == consistentHash {
 			rings.weights[entryOf(&b)] = append(rings.weights[entryOf(&b)], &b)
 		}

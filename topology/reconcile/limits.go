@@ -57,7 +57,7 @@ func (r *run) withdrawExchanges(ctx context.Context, wanted []Change, cause erro
 	named := indexBy(wanted, func(c *Change) string { return c.Name })
 	isMade := func(c Change) bool { return c.Action == Create && c.Kind == Exchange && named[c.Name] != nil }
 	made := filter(r.done, isMade)
-	cause = fmt.Errorf("the file needs %d more exchanges, and the cluster's limit leaves room for %d: %s: %w", len(wanted), len(made), limitAdvice, cause)
+	cause = fmt.Errorf("the file needs %d more exchanges, and the cluster's limit was reached after %d: %s: %w", len(wanted), len(made), limitAdvice, cause)
 	err := each(ctx, r.conn, made, func(ch *channel, c Change) error {
 		return ch.call(func(ch *amqp.Channel) error { return ch.ExchangeDelete(c.Name, true, false) })
 	})

@@ -20,7 +20,7 @@ const (
 	unaddressable = "the management API cannot address that name"
 
 	// holdingLifetime is the shortest expiry that a policy may give a holding queue.
-	holdingLifetime = 7 * 24 * time.Hour
+	holdingLifetime = 24 * time.Hour
 
 	pauseQueue    = "pause any program that publishes to it through the default exchange"
 	pauseExchange = "pause the programs that publish to it"
@@ -66,7 +66,7 @@ func (d *comparison) queueRefusal(wanted *topology.QueueObject) string {
 	}
 	stand := holdingQueue(wanted, topology.QueueSettings{})
 	for _, settings := range d.policies.resolver.QueueOutcomes(*stand) {
-		if cause, drops := holdingHazard(settings); drops {
+		if cause, drops := d.holdingHazard(settings); drops {
 			return fmt.Sprintf("%s would set %s on %s, which holds the messages meanwhile: narrow the policy's pattern",
 				cause.Where(), cause.Key, stand.Name)
 		}
@@ -76,16 +76,18 @@ func (d *comparison) queueRefusal(wanted *topology.QueueObject) string {
 
 // holdingHazard returns the setting by which a holding queue could lose messages.
 // A limit at which it rejects new ones loses nothing. Nor does an expiry that
-// leaves days in which to finish a migration that was killed.
-func holdingHazard(s topology.QueueSettings) (cause topology.Source, drops bool) {
+// leaves time in which to finish a migration that was killed. A shorter one is a
+// hazard even if the file accepts it, since a holding queue has no consumer.
+func (d *comparison) holdingHazard(s topology.QueueSettings) (cause topology.Source, drops bool) {
+	accepts := d.topo.Accepts
 	switch {
-	case s.MessageTTL.IsSet():
+	case s.MessageTTL.IsSet() && !accepts(s.MessageTTL.Source):
 		return s.MessageTTL.Source, true
 	case s.Expires.IsSet() && s.Expires.Value < holdingLifetime:
 		return s.Expires.Source, true
-	case s.DropsWhenFull():
+	case s.DropsWhenFull() && !accepts(s.Overflow.Source):
 		return s.Overflow.Source, true
-	case s.DeliveryLimit.ByPolicy() && s.DeliveryLimit.Value >= 0:
+	case s.DeliveryLimit.ByPolicy() && s.DeliveryLimit.Value >= 0 && !accepts(s.DeliveryLimit.Source):
 		return s.DeliveryLimit.Source, true
 	}
 	return topology.Source{}, false

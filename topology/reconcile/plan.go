@@ -58,8 +58,8 @@ type Plan struct {
 	Changes []Change `json:"changes"`
 	// Extra is everything else that the vhost holds and the topology does not.
 	Extra []Change `json:"extra,omitempty"`
-	// Hazards describes the policies that would drop messages from retry, delay
-	// or dead queues. Apply refuses while there are any.
+	// Hazards describes the policies that would drop messages from the topology's
+	// queues, less those that it accepts. Apply refuses while there are any.
 	Hazards []string `json:"hazards,omitempty"`
 	// Warnings holds what is worth knowing and stops nothing.
 	Warnings []string `json:"warnings,omitempty"`

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -12,10 +11,9 @@ import (
 
 // policies answers what a vhost's policies do to its queues.
 type policies struct {
-	regular, operator       []topology.PolicyObject
-	regularSet, operatorSet *topology.PolicySet
-	resolver                *topology.Resolver
-	live                    map[string]*topology.QueueObject
+	regular, operator []topology.PolicyObject
+	resolver          *topology.Resolver
+	live              map[string]*topology.QueueObject
 }
 
 // futurePolicies lays the topology's policies over the live ones, less those
@@ -27,7 +25,7 @@ func (d *comparison) futurePolicies(removed []*Change) *policies {
 	regular = append(regular, d.topo.Objects().Policies...)
 	operator := d.live.Objects.OperatorPolicies
 	resolver := (&topology.Objects{Policies: regular, OperatorPolicies: operator}).Resolver()
-	return &policies{regular, operator, topology.NewPolicySet(regular), topology.NewPolicySet(operator), resolver, d.have.queues}
+	return &policies{regular, operator, resolver, d.have.queues}
 }
 
 // conflicts describes the ways in which the policies harm the topology's queues.
@@ -82,29 +80,8 @@ func describeConflict(topo *topology.Topology, c topology.PolicyConflict, others
 	return text
 }
 
-// on returns each policy and operator policy that may apply to a queue.
-func (p *policies) on(q *topology.QueueObject) []*topology.PolicyObject {
-	return slices.Concat(p.regularSet.ForQueue(*q), p.operatorSet.ForQueue(*q))
-}
-
 // policyKey is how a policy spells a queue argument.
 func policyKey(argument string) string { return strings.TrimPrefix(argument, "x-") }
-
-// settings returns a queue's arguments together with what policies add to them.
-// Of two numbers the lower holds, and otherwise the argument does.
-func (p *policies) settings(q *topology.QueueObject) map[string]any {
-	settings := map[string]any{}
-	maps.Copy(settings, q.Arguments)
-	for _, policy := range p.on(q) {
-		for key, value := range policy.Definition {
-			old, isNumber := settings["x-"+key].(int64)
-			if n, ok := value.(int64); settings["x-"+key] == nil || ok && isNumber && n < old {
-				settings["x-"+key] = value
-			}
-		}
-	}
-	return settings
-}
 
 // A dependence is an object's need of an exchange for messages that it passes on.
 type dependence struct {
