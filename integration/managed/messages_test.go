@@ -1,7 +1,17 @@
 package managed_test
 
 import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/amqproute/amqproute/task"
 )
 
 const shop = `
@@ -29,4 +39,34 @@ func TestMessageIsDelayedRetriedParkedAndReplayed(t *testing.T) {
 	sh.Run("dead", "replay", "orders").OK()
 	sh.Run("consume", "orders", "--count", "2").OK("prompt", "delayed")
 	s.awaitReady("orders.dead", 0)
+}
+
+func TestTaskIsRetriedAndAnswered(t *testing.T) {
+	s := newSite(t)
+	config := task.Config{URL: s.URL, Topology: s.apply(shop), Logger: s.logger()}
+	double := task.Define[int, int]("order.double")
+	worker, err := task.NewWorker(task.WorkerConfig{Config: config})
+	require.NoError(t, err)
+	var runs atomic.Int32
+	double.Handle(worker, func(_ context.Context, n int) (int, error) {
+		if runs.Add(1) == 1 {
+			return 0, errors.New("try again")
+		}
+		return 2 * n, nil
+	})
+	ctx, stop := context.WithTimeout(t.Context(), 2*time.Minute)
+	var running sync.WaitGroup
+	running.Go(func() { assert.NoError(t, worker.Run(ctx)) })
+	defer running.Wait()
+	defer stop()
+
+	client, err := task.NewClient(ctx, config)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, client.Close(ctx)) }()
+	result, err := double.Delay(ctx, client, 21)
+	require.NoError(t, err)
+	doubled, err := result.Get(ctx)
+	require.NoError(t, err)
+	require.Equal(t, 42, doubled)
+	require.EqualValues(t, 2, runs.Load())
 }

@@ -41,6 +41,7 @@ func TestAlarmsAndRestarts(t *testing.T) {
 
 	t.Log("none starts under an alarm")
 	s.refuse(after, migrate, "alarm")
+	s.denyingExtras().refuse(after, migrate, "alarm")
 	require.NoError(t, node.SetMemoryAlarm(t.Context(), false))
 
 	t.Log("the broker dies between the old queue and the new one")

@@ -87,7 +87,7 @@ func TestPolicyThatDropsMessagesIsRefused(t *testing.T) {
 		policy map[string]any
 		want   string
 	}{
-		"expiry":    {"policies", policy(".*", "expires", 1000), `policy "theirs" sets expires on queue "q.retry.1m"`},
+		"expiry":    {"policies", policy(".*", "expires", 1000), `policy "theirs" sets expires on queue "q"`},
 		"overflow":  {"policies", policy(`\.retry\.`, "overflow", "drop-head"), `sets overflow on queue "q.retry.1m"`},
 		"lookahead": {"policies", policy(`^(?!amq\.)`, "message-ttl", 3600000), `sets message-ttl on queue "q.dead"`},
 		"operator":  {"operator-policies", policy("dead$", "message-ttl", 10), `operator policy "theirs" sets message-ttl on queue "q.dead"`},

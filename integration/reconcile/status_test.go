@@ -1,7 +1,7 @@
 package reconcile_test
 
 import (
-	"slices"
+	"reflect"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -53,7 +53,7 @@ func TestStatusCountsConsumersAndUnacked(t *testing.T) {
 		require.NoError(t, err)
 	}
 	want := []reconcile.QueueStatus{{Name: "work", Ready: 3, Unacked: 2, Consumers: 1}, {Name: "old", Ready: 3, Unacked: 2, Consumers: 1}}
-	testbed.Eventually(t, "status shows the held messages", func() bool { return slices.Equal(want, s.status(counted)) })
+	testbed.Eventually(t, "status shows the held messages", func() bool { return reflect.DeepEqual(want, s.status(counted)) })
 }
 
 func TestStatusSumsDelayedMessages(t *testing.T) {
