@@ -102,7 +102,7 @@ func (l *lane) replace(d *delivery, e outbox.Envelope, then func()) {
 		switch {
 		case err == nil:
 			d.session.finish(d, ack)
-		case errors.Is(err, wire.ErrTooLarge) && d.parking != nil && d.plan.deadLetters():
+		case errors.Is(err, wire.ErrTooLarge) && d.parking != nil && d.plan.parksRejected():
 			l.logAbout(d).Error("cannot copy a message; the broker parks it, without its error", "error", err)
 			d.session.finish(d, reject)
 		default:

@@ -56,6 +56,11 @@ func runStatus(ctx context.Context, in *invocation) error {
 	}
 	in.table(rows)
 	noteDeadQueues(in, queues)
+	for _, q := range queues {
+		for _, o := range q.Overdue {
+			in.notef("Overdue in %s: %s, because %s.", o.Queue, plural(o.Messages, "message"), o.Reason)
+		}
+	}
 	if slices.ContainsFunc(queues, func(q reconcile.QueueStatus) bool { return len(q.Unknown) > 0 }) {
 		in.notef("A ? is a count that the broker did not give.")
 	}

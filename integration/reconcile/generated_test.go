@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/reconcile"
 )
@@ -137,4 +138,26 @@ func TestPruningAQueueAndItsExchangeTakesWhatWasGeneratedForThem(t *testing.T) {
 	s.apply(rest + "exchanges: {past: {type: topic}}\nqueues: {new: {}, old: {max_length: 5, retry: {delays: [1s]}, bindings: [{exchange: past}]}}")
 	s.applyWith(rest+"queues: {new: {}}", reconcile.ApplyOptions{Prune: true})
 	s.requireOnlyImplied(rest + "queues: {new: {}}")
+}
+
+func TestStatusSaysWhyDueMessagesHaveNotArrived(t *testing.T) {
+	s := newSite(t)
+	text := delaying("q", "type: classic, max_length: 1", "1s")
+	s.apply(text)
+	s.publish("tasks", "job", 1)
+	s.publish("q.retry.due.in", "job", 2)
+	topo, err := topology.Parse("topology.yaml", []byte(file(text)))
+	require.NoError(t, err)
+	way, err := topo.DelayedWay(time.Millisecond, "tasks", "job", nil)
+	require.NoError(t, err)
+	require.NoError(t, s.channel().Publish(way.Entry, "job", false, false, amqp.Publishing{Headers: way.Headers}))
+	r := s.reconciler(text)
+	var rows []reconcile.QueueStatus
+	testbed.Eventually(t, "the delayed message is overdue", func() bool {
+		rows, err = r.Status(t.Context())
+		return err == nil && len(rows[1].Overdue) > 0 && rows[1].Overdue[0].Queue == way.DueQueue
+	})
+	require.Equal(t, []reconcile.Overdue{{Queue: "q.retry.due", Messages: 2, Reason: "queue q is full, or none of its Go consumers runs"}}, rows[0].Overdue)
+	require.Equal(t, 1, rows[1].Overdue[0].Messages)
+	require.Contains(t, rows[1].Overdue[0].Reason, "queue q, or another that takes the same messages, is full")
 }

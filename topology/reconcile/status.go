@@ -32,6 +32,8 @@ type QueueStatus struct {
 	// amqproute's. Dead includes all that they hold, from whichever queue it came.
 	DeadQueues map[string]int `json:"dead_queues,omitempty"`
 	Consumers  int            `json:"consumers"`
+	// Overdue lists those of Retrying that should have arrived, with the reason.
+	Overdue []Overdue `json:"overdue,omitempty"`
 	// Unknown names the figures that the broker did not give in full, as when a
 	// queue's node is down or it collects no metrics. They are null in JSON.
 	Unknown []Figure `json:"unknown,omitempty"`
@@ -81,6 +83,12 @@ func (r *Reconciler) Status(ctx context.Context) ([]QueueStatus, error) {
 		} else if owner, role := ownerOf(name); named[owner] != nil {
 			named[owner].addAll(generatedFigure(role), n)
 			included[owner] = append(included[owner], name)
+		}
+	}
+	for i := range queues {
+		owner, _ := ownerOf(queues[i].Name)
+		if overdue, found := overdueIn(&queues[i], counts[queues[i].Name]); found && named[owner] != nil {
+			named[owner].Overdue = append(named[owner].Overdue, overdue)
 		}
 	}
 	for i := range rows {
