@@ -56,13 +56,15 @@ func expandChain(s *protocol.Signature) (expansion, error) {
 	if len(steps) == 0 {
 		return expansion{}, errEmptyChain
 	}
-	for i := range steps {
-		linkError(&steps[i], s.Options.LinkError)
-	}
 	last := &steps[len(steps)-1]
 	link(last, s.Options.Link)
 	last.Options.Chord = cmp.Or(s.Options.Chord, last.Options.Chord)
 	giveID(last, s.Options.TaskID)
+	for i := range steps {
+		linkError(&steps[i], s.Options.LinkError)
+		// A Celery worker cannot record the failure of a task if a step after it has no id.
+		steps[i].Options.TaskID = idOrNew(steps[i].Options.TaskID)
+	}
 	if first := splice(s.Steps)[0]; first.Kind != protocol.Group || builtInGo(&first) { // Celery passes a group nothing here
 		steps[0] = steps[0].Prepend(s.Args)
 	}

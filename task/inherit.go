@@ -10,14 +10,11 @@ import (
 
 // These functions hand the options and links of a workflow down to its parts.
 
-// goLang marks the tasks of a Step.
-const goLang = "go"
-
 // builtInGo reports whether a workflow was built from Steps. Such a workflow
 // keeps the rules that Group and Chain state, where Celery's differ. The first
 // release wrote no mark, so its workflows are known by where they reply to.
 func builtInGo(s *protocol.Signature) bool {
-	if s.Options.Lang == goLang || strings.HasPrefix(s.Options.ReplyTo, replyPrefix) {
+	if s.Options.Lang == protocol.LangGo || strings.HasPrefix(s.Options.ReplyTo, replyPrefix) {
 		return true
 	}
 	for i := range s.Steps {

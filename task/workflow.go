@@ -45,7 +45,7 @@ func (d *Definition[In, Out]) step(args protocol.Arguments, err error, opts []Op
 			err = errors.Join(err, opt(&s.signature.Options))
 		}
 	}
-	s.signature.Options.Lang = goLang
+	s.signature.Options.Lang = protocol.LangGo
 	if err != nil && s.err == nil {
 		s.err = fmt.Errorf("task %q: %w", d.name, err)
 	}
@@ -75,7 +75,7 @@ func Group(members ...Step) Step {
 func Chord(members []Step, body Step) Step { return Chain(Group(members...), body) }
 
 func combine(kind protocol.Kind, steps []Step) Step {
-	s := Step{signature: protocol.Signature{Kind: kind, Options: protocol.Options{Lang: goLang}}}
+	s := Step{signature: protocol.Signature{Kind: kind, Options: protocol.Options{Lang: protocol.LangGo}}}
 	for _, step := range steps {
 		s.signature.Steps, s.err = append(s.signature.Steps, step.signature), errors.Join(s.err, step.err)
 	}

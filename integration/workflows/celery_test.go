@@ -21,8 +21,8 @@ const reruns = 8
 
 func TestWorkflowsBesideCelery(t *testing.T) {
 	t.Parallel()
-	celery := newFleet(t).withCeleryWorkers().withPythonClient()
-	ours := newFleet(t).withPythonClient().withGoWorkers()
+	celery := newFleet(t).withCeleryWorkers(queues...).withPythonClient()
+	ours := newFleet(t).withPythonClient().withGoWorkers(queues...)
 
 	t.Run("known shapes on Celery", func(t *testing.T) { knownShapes(t, celery) })
 	t.Run("known shapes on Go", func(t *testing.T) { knownShapes(t, ours) })

@@ -114,7 +114,7 @@ func (f *fleet) start(cmd *exec.Cmd) {
 	f.t.Cleanup(process.Kill)
 }
 
-func (f *fleet) withCeleryWorkers() *fleet {
+func (f *fleet) withCeleryWorkers(queues ...string) *fleet {
 	f.start(f.python("-m", "celery", "-A", "canvas", "worker", "-Q", strings.Join(queues, ","), "--concurrency", strconv.Itoa(2*atOnce),
 		"--without-mingle", "--without-gossip", "--without-heartbeat"))
 	return f
@@ -131,7 +131,7 @@ func (f *fleet) withPythonClient() *fleet {
 	return f
 }
 
-func (f *fleet) withGoWorkers() *fleet {
+func (f *fleet) withGoWorkers(queues ...string) *fleet {
 	config := task.WorkerConfig{Config: f.config, Queues: queues}
 	config.Observers = []task.Observer{func(e task.Event) {
 		if e.Stage == task.Succeeded || e.Stage == task.Failed || e.Stage == task.Revoked {

@@ -79,7 +79,7 @@ func innerGroups(t *testing.T, ours *fleet) {
 
 func TestAnErrorLinkFromGoIsSentOnceForAFailedChord(t *testing.T) {
 	t.Parallel()
-	ours := newFleet(t).withGoWorkers()
+	ours := newFleet(t).withGoWorkers(queues...)
 	client := ours.goClient()
 	inner := func() *node { return chord(one("t1"), one("t2"), failing("t3")) }
 	for _, workflow := range []*node{
@@ -111,4 +111,25 @@ func stepsOnCelery(t *testing.T, celery *fleet) {
 		require.NoError(t, err)
 		checkAgainstModel(t, workflow, o, workflow.String())
 	}
+}
+
+// A Go worker opens a linked chain, whose steps have no ids yet, and a Celery worker fails in its first step.
+func TestAChainThatAGoWorkerOpensCanFailOnCelery(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t).withCeleryWorkers("second").withGoWorkers("main")
+	linked := chain(failing("t2").set(options{Queue: "second"}), one("t3")).onError(one("alarm"))
+	o, err := f.fromGo(f.goClient(), one("t1").onSuccess(linked))
+	require.NoError(t, err)
+	assert.Empty(t, o.complaints)
+	assert.Len(t, o.runsOf("alarm"), 1)
+}
+
+// The Celery worker that sends the inner group sets the outer chord's size to 2. Go workers must wait for all three.
+func TestAChordSurvivesTheSizeThatACeleryWorkerGivesIt(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t).withCeleryWorkers("second").withPythonClient().withGoWorkers("main")
+	inner := chord(group(one("t3"), one("t4")), one("t2").set(options{Queue: "second", Countdown: 0.2}))
+	o, err := f.fromPython(chord(one("t5"), one("t1"), inner))
+	require.NoError(t, err)
+	assert.Equal(t, `["t5",[["t1"],[["t3",[["t2"]]],["t4",[["t2"]]]]]]`, o.result)
 }

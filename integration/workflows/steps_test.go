@@ -216,7 +216,7 @@ func checkRuns(t *testing.T, workflow *node, got *outcome, about string) {
 
 func TestWorkflowsFromGo(t *testing.T) {
 	t.Parallel()
-	ours := newFleet(t).withGoWorkers()
+	ours := newFleet(t).withGoWorkers(queues...)
 	client := ours.goClient()
 	each(*count, func(i int) {
 		seed := *firstSeed + uint64(i)

@@ -50,8 +50,13 @@ func (f *fleet) restore(s *snapshot) {
 	channel, err := conn.Channel()
 	require.NoError(t, err)
 	for _, m := range s.Messages {
-		if index, ok := m.Headers["group_index"]; ok {
-			m.Headers["group_index"] = int64(whole(index))
+		for name, value := range m.Headers { // JSON has lost their types
+			switch value := value.(type) {
+			case map[string]any:
+				m.Headers[name] = amqp.Table(value)
+			case float64:
+				m.Headers[name] = int64(value)
+			}
 		}
 		require.NoError(t, channel.Publish("", "third", false, false,
 			amqp.Publishing{Headers: m.Headers, Body: m.Body, ContentType: protocol.ContentType, ReplyTo: m.ReplyTo, Priority: m.Priority}))
@@ -67,7 +72,7 @@ func TestWorkflowsThatTheFirstReleaseLeftWaitingFinish(t *testing.T) {
 	require.NotEmpty(t, s.Messages)
 	f := newFleet(t).withPythonClient()
 	f.restore(&s)
-	f.withGoWorkers()
+	f.withGoWorkers(queues...)
 
 	for _, trial := range s.Trials {
 		about := trial.Workflow.String()

@@ -22,13 +22,24 @@ const (
 	Chord Kind = "chord"
 )
 
+// MarshalJSONTo writes the kind of a single task as null.
+func (k Kind) MarshalJSONTo(enc *jsontext.Encoder) error {
+	if k == "" {
+		return enc.WriteToken(jsontext.Null)
+	}
+	return enc.WriteToken(jsontext.String(string(k)))
+}
+
+// LangGo is the Options.Lang of a workflow that was built in Go.
+const LangGo = "go"
+
 // Signature is a call that is yet to be sent: of one task, or of a workflow.
 type Signature struct {
 	Task    string           `json:"task"`
 	Args    []Value          `json:"args"`
 	Kwargs  map[string]Value `json:"kwargs"`
 	Options Options          `json:"options"`
-	Kind    Kind             `json:"subtask_type,omitzero"`
+	Kind    Kind             `json:"subtask_type"`
 	// Immutable keeps the previous step's result out of the arguments.
 	Immutable bool `json:"immutable"`
 
@@ -68,7 +79,7 @@ type Options struct {
 	Link       Signatures `json:"link,omitempty"`
 	LinkError  Signatures `json:"link_error,omitempty"`
 
-	// Lang is "go" in a workflow that was built in Go. It is no option of Celery's, which passes it on.
+	// Lang is LangGo in a workflow that was built in Go. It is no option of Celery's, which passes it on.
 	Lang string `json:"lang,omitzero"`
 
 	// Other holds the options that mean nothing here, to be passed on.
@@ -133,8 +144,16 @@ func (s *Signature) MarshalJSONTo(enc *jsontext.Encoder) error {
 
 // UnmarshalJSONFrom is the reverse of MarshalJSONTo.
 func (s *Signature) UnmarshalJSONFrom(dec *jsontext.Decoder) error {
+	const absent Kind = "absent"
+	s.Kind = absent
 	if err := json.UnmarshalDecode(dec, (*fields)(s)); err != nil {
 		return err
+	}
+	if s.Kind == absent {
+		// Celery always writes the kind. The first release wrote its links with no kind, no Lang and no ReplyTo.
+		if s.Kind = ""; s.Options.ReplyTo == "" {
+			s.Options.Lang = LangGo
+		}
 	}
 	take := func(name string, into any) error {
 		data := s.Kwargs[name]
