@@ -68,7 +68,8 @@ func TestWhatNeedsAnAbsentPluginIsRefused(t *testing.T) {
 	federated := withPolicy("federation-upstream-set: all, max-length: 5")
 	s.requireUnsupported(federated, "no policy key federation-upstream-set: remove it, or enable the plugin rabbitmq_federation")
 	s.requireUnsupported(withPolicy("max-lenght: 5"), "no policy key max-lenght")
-	require.Contains(t, s.as("management", "^$").plan(federated).Warnings[0], "not verified: policy p")
+	require.Equal(t, []string{"not verified: policy p: federation-upstream-set needs the plugin rabbitmq_federation"},
+		s.as("management", "^$").plan(federated).Warnings)
 
 	const random = "exchanges: {x: {type: topic}, dice: {type: x-random}}"
 	s.requireUnsupported(random, "no exchange type x-random: enable the plugin rabbitmq_random_exchange")
@@ -82,7 +83,7 @@ func TestPoliciesNeedTheirTagBeforeAnythingIsMade(t *testing.T) {
 func TestArgumentThatOnlyTheBrokerRefusesIsTriedFirst(t *testing.T) {
 	newSite(t).refuse(`
 exchanges: {x: {type: topic}}
-queues: {q: {type: classic, arguments: {x-queue-mode: sleepy}, ignore: [refused]}}`, reconcile.ApplyOptions{}, "queue q: the broker refuses these settings")
+queues: {q: {type: classic, arguments: {x-queue-mode: sleepy}, ignore: [refused-setting]}}`, reconcile.ApplyOptions{}, "queue q: the broker refuses these settings")
 }
 
 func TestRefusalsOfVersion43(t *testing.T) {

@@ -22,22 +22,22 @@ const (
 	argMasterLocator     = "x-queue-master-locator"
 )
 
-// plugins names the well-known plugins, by the exchange type or the start of the
-// policy keys that each adds.
+// plugins names the well-known plugins, by the exchange types and policy keys that they add.
 var plugins = map[string]string{
-	string(consistentHash): "rabbitmq_consistent_hash_exchange",
-	string(modulusHash):    "rabbitmq_sharding",
-	"x-delayed-message":    "rabbitmq_delayed_message_exchange",
-	"x-jms-topic":          "rabbitmq_jms_topic_exchange",
-	"x-random":             "rabbitmq_random_exchange",
-	"x-recent-history":     "rabbitmq_recent_history_exchange",
-	"federation-upstream":  "rabbitmq_federation",
-	"shards-per-node":      "rabbitmq_sharding",
+	string(consistentHash):    "rabbitmq_consistent_hash_exchange",
+	string(modulusHash):       "rabbitmq_sharding",
+	"x-delayed-message":       "rabbitmq_delayed_message_exchange",
+	"x-jms-topic":             "rabbitmq_jms_topic_exchange",
+	"x-random":                "rabbitmq_random_exchange",
+	"x-recent-history":        "rabbitmq_recent_history_exchange",
+	"federation-upstream":     "rabbitmq_federation",
+	"federation-upstream-set": "rabbitmq_federation",
+	"shards-per-node":         "rabbitmq_sharding",
 }
 
 // pluginFor names the plugin that adds an exchange type or a policy key.
 func pluginFor(name string) string {
-	if plugin, ok := plugins[strings.TrimSuffix(name, "-set")]; ok {
+	if plugin, ok := plugins[name]; ok {
 		return "the plugin " + plugin
 	}
 	return "the plugin that adds it"
@@ -196,8 +196,14 @@ func (r *Reconciler) checkPolicy(ctx context.Context, d *comparison, c *Change, 
 	case errors.Is(err, ErrDenied) && r.applying && !d.live.Missing:
 		c.Refusal = "this user may not write policies: give it the policymaker tag, or the administrator tag if it has that one"
 	case err != nil:
+		doubt := func(text string) { d.plan.Warnings = append(d.plan.Warnings, "not verified: "+c.Object()+": "+text) }
 		for _, p := range problems {
-			d.plan.Warnings = append(d.plan.Warnings, fmt.Sprintf("not verified: %s: %s", c.Object(), p.Message))
+			doubt(p.Message)
+		}
+		for _, key := range slices.Sorted(maps.Keys(c.policy.Definition)) {
+			if plugins[key] != "" {
+				doubt(key + " needs " + pluginFor(key))
+			}
 		}
 	case len(objections) > 0:
 		c.unsupported(explainObjections(strings.Join(objections, " ")))
