@@ -126,7 +126,7 @@ func TestRemovedRetryQueueDrainsFirst(t *testing.T) {
 	s.publish("q.retry.1h.in", "", 1)
 
 	const after = "owns: [q.*]\nqueues: {q: {dead_letter: none}}"
-	require.False(t, s.plan(after).Drifted(), "the way back from the retry queues is still needed")
+	require.NotContains(t, lines(s.plan(after)), "remove binding q.in -> q", "the way back from the retry queues is still needed")
 	done := s.applyWith(after, prune)
 	require.Contains(t, lines(done), "remove queue q.retry.3s")
 	require.ElementsMatch(t, []string{

@@ -151,7 +151,7 @@ func queueObject(q management.Queue) topology.QueueObject {
 func (l *Live) addBindings() {
 	slices.SortFunc(l.bindings, func(a, b management.Binding) int {
 		return cmp.Or(cmp.Compare(a.Destination, b.Destination), cmp.Compare(a.Source, b.Source),
-			cmp.Compare(a.RoutingKey, b.RoutingKey), cmp.Compare(a.PropertiesKey, b.PropertiesKey))
+			cmp.Compare(a.RoutingKey, b.RoutingKey), cmp.Compare(a.PropertiesKey, b.PropertiesKey), cmp.Compare(a.DestinationType, b.DestinationType))
 	})
 	for _, listed := range l.bindings {
 		switch b := bindingObject(listed); {
