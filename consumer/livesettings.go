@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -56,7 +57,13 @@ func (r *settingsReader) read(ctx context.Context, name string) (topology.QueueS
 	group.Go(func() (err error) { queue, err = r.api.Queue(ctx, r.vhost, name); return err })
 	group.Go(func() (err error) { listed, err = r.api.QueueBindings(ctx, r.vhost, name); return err })
 	group.Go(func() (err error) { policies, err = r.api.Policies(ctx, r.vhost); return err })
-	group.Go(func() (err error) { operator, err = r.api.OperatorPolicies(ctx, r.vhost); return err })
+	group.Go(func() (err error) {
+		// A broker may keep these to administrators. They never set a dead-letter exchange.
+		if operator, err = r.api.OperatorPolicies(ctx, r.vhost); errors.Is(err, management.ErrDenied) {
+			return nil
+		}
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return topology.QueueSettings{}, nil, err
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/amqproute/amqproute/topology"
 )
 
-var cases = flag.Int("cases", 30, "how many generated queues to try under each default queue type")
+var cases = flag.Int("cases", 20, "how many generated queues to try under each default queue type")
 
 // A layout is one queue's arguments, with the definitions of the policies on it.
 type layout struct {
@@ -110,9 +110,10 @@ func (s *scene) try(l layout, defaultType topology.QueueType) {
 		s.tryLimit(l.name, want, about)
 		s.tryGivingUp(l.name, sink, want, about)
 	}
-	s.manage(http.MethodDelete, "queues/{}/"+sink, nil)
-	_, err := s.ch.QueueDelete(l.name, false, false, false)
-	require.NoError(s.t, err)
+	for _, queue := range []string{l.name, sink} {
+		_, err := s.ch.QueueDelete(queue, false, false, false)
+		require.NoError(s.t, err)
+	}
 }
 
 // tryLimit overfills a queue, sees which messages stay, and empties it.

@@ -46,7 +46,9 @@ func TestPlanSeesWhatOnlyTheBrokerDoesToAQueue(t *testing.T) {
 
 	s.policy("policies", "short", "^work$", object{"message-ttl": 1000})
 	sh.Run("plan").Fails(`policy "short" sets message-ttl on queue "work", which drops a message that has waited for 1s`)
-	s.policy("policies", "short", "^work$", object{"message-ttl": 1000, "dead-letter-exchange": "amq.fanout"})
+	s.policy("policies", "short", "^work$", object{"message-ttl": 1000, "dead-letter-exchange": "dlx"})
+	sh.Run("plan").Fails(`"dlx", an exchange that does not exist`)
+	s.exchange("dlx", "fanout")
 	sh.Run("plan").OK()
 }
 

@@ -16,6 +16,7 @@ func Manage(t testing.TB, managementURL, method, path, body string) {
 		t.Fatal(err)
 	}
 	request.Header.Set("Content-Type", "application/json")
+	request.Close = true // the broker hangs up on an idle connection, which would now and then meet a request
 	response, err := http.DefaultClient.Do(request)
 	if err != nil {
 		t.Fatal(err)

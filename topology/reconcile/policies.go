@@ -13,7 +13,7 @@ import (
 type policies struct {
 	regular, operator []topology.PolicyObject
 	resolver          *topology.Resolver
-	live              map[string]*topology.QueueObject
+	want, have        index
 }
 
 // futurePolicies lays the topology's policies over the live ones, less those
@@ -25,7 +25,7 @@ func (d *comparison) futurePolicies(removed []*Change) *policies {
 	regular = append(regular, d.topo.Objects().Policies...)
 	operator := d.live.Objects.OperatorPolicies
 	resolver := (&topology.Objects{Policies: regular, OperatorPolicies: operator}).Resolver()
-	return &policies{regular, operator, resolver, d.have.queues}
+	return &policies{regular, operator, resolver, d.want, d.have}
 }
 
 // conflicts describes the ways in which the policies harm the topology's queues.
@@ -36,6 +36,7 @@ func (p *policies) conflicts(topo *topology.Topology) (hazards, warnings []strin
 		drops  bool
 	}
 	found, err := topo.PolicyConflicts(p.regular, p.operator)
+	found = append(found, p.deadEnds(topo)...)
 	queues := map[harm]int{}
 	for _, c := range found {
 		queues[harm{c.Source(), c.Drops}]++
@@ -55,7 +56,7 @@ func (p *policies) conflicts(topo *topology.Topology) (hazards, warnings []strin
 	for _, q := range topo.Objects().Queues {
 		if !q.External {
 			warnings = append(warnings, topo.Doubts(p.resolver, q)...)
-		} else if live := p.live[q.Name]; live != nil {
+		} else if live := p.have.queues[q.Name]; live != nil {
 			warnings = append(warnings, topo.Doubts(p.resolver, *live)...)
 		}
 	}
@@ -63,6 +64,29 @@ func (p *policies) conflicts(topo *topology.Topology) (hazards, warnings []strin
 		warnings = append(warnings, err.Error())
 	}
 	return hazards, warnings
+}
+
+// deadEnds finds the queues of the file to which someone else's policy gives a
+// dead-letter exchange that will not exist.
+func (p *policies) deadEnds(topo *topology.Topology) (found []topology.PolicyConflict) {
+	if len(p.regular) == len(topo.Policies) {
+		return nil
+	}
+	for _, q := range topo.Objects().Queues {
+		if q.Generated() || q.External {
+			continue
+		}
+		s := p.resolver.Queue(q)
+		exchange := s.DeadLetterExchange
+		exists := exchange.Value == "" || isBuiltin(exchange.Value) || p.want.exchanges[exchange.Value] != nil || p.have.exchanges[exchange.Value] != nil
+		if !exists && topo.IsForeign(exchange.Source) && !topo.Accepts(exchange.Source) {
+			found = append(found, topology.PolicyConflict{
+				Queue: q.Name, Policy: exchange.Policy, Key: exchange.Key, Drops: s.MessageTTL.IsSet() || s.DropsWhenFull(),
+				Effect: fmt.Sprintf("sends its dead letters to %q, an exchange that does not exist", exchange.Value),
+			})
+		}
+	}
+	return found
 }
 
 func describeConflict(topo *topology.Topology, c topology.PolicyConflict, others int) string {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"slices"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/internal/wire"
 	"github.com/amqproute/amqproute/routing"
@@ -14,14 +12,11 @@ import (
 
 // readSettings returns the settings in force for each of the vhost's queues.
 func (r *Reconciler) readSettings(ctx context.Context, queues []management.Totals) (map[string]topology.QueueSettings, error) {
-	var regular, operator []management.Policy
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() (err error) { regular, err = r.api.Policies(ctx, r.vhost); return err })
-	group.Go(func() (err error) { operator, err = r.api.OperatorPolicies(ctx, r.vhost); return err })
-	if err := group.Wait(); err != nil {
+	var live Live
+	if err := r.readPolicies(ctx, &live); err != nil {
 		return nil, err
 	}
-	resolver := (&topology.Objects{Policies: policyObjects(regular), OperatorPolicies: policyObjects(operator)}).Resolver()
+	resolver := live.Objects.Resolver()
 	settings := make(map[string]topology.QueueSettings, len(queues))
 	for _, q := range queues {
 		settings[q.Name] = resolver.Queue(queueObject(q.Queue))
