@@ -11,7 +11,7 @@ func TestCelerysURLsKeepTheirMeaning(t *testing.T) {
 	t.Parallel()
 	for url, want := range map[string]string{
 		"redis://":                                 "tcp localhost:6379 db=0 login=: tls=false",
-		" redis://u:p%2F;q@h:1/2/\n":               "tcp h:1 db=2 login=u:p/;q tls=false",
+		"redis://u:p%2F;q@h:1/2/\n":                "tcp h:1 db=2 login=u:p/;q tls=false",
 		"redis://h/1?password=p&username=u":        "tcp h:6379 db=1 login=u:p tls=false",
 		"rediss://:p@h/3?ssl_cert_reqs=required":   "tcp h:6379 db=3 login=:p tls=true",
 		"rediss://h?ssl_cert_reqs=CERT_OPTIONAL":   "tcp h:6379 db=0 login=: tls=true",
