@@ -27,16 +27,6 @@ func (t *Tap) relayArguments() amqp.Table {
 	}
 }
 
-// keepRelay starts the relay's expiry afresh. For a quorum queue that takes a
-// consumer or a get, and declaring it again is not enough.
-func (t *Tap) keepRelay() error {
-	notice, caught, err := t.channel.Get(t.relay(), false)
-	if caught {
-		return notice.Reject(false) // which sends it on as its expiry would have
-	}
-	return err
-}
-
 // Unwrap makes a notice look like the message in the dead queue, by removing the
 // traces of the relay. It reads only the tap's name, so any goroutine may call it.
 func (t *Tap) Unwrap(notice *amqp.Delivery) {

@@ -107,9 +107,6 @@ func (t *Tap) declareQueues() error {
 	if err := t.declareQueue(t.relay(), t.name, t.relayArguments()); err != nil {
 		return err
 	}
-	if err := t.keepRelay(); err != nil {
-		return err
-	}
 	// A tap from a release without the relay has this binding.
 	return t.channel.QueueUnbind(t.name, "", t.name, nil)
 }
@@ -123,7 +120,11 @@ func (t *Tap) declareQueue(name, fanout string, arguments amqp.Table) error {
 	if err := t.reopen(); err != nil {
 		return err
 	}
-	if _, err := t.channel.QueueDeclare(name, true, false, false, false, arguments); err != nil {
+	queue, err := t.channel.QueueDeclare(name, true, false, false, false, arguments)
+	if err == nil && queue.Messages+queue.Consumers == 0 {
+		err = t.postponeExpiry(name)
+	}
+	if err != nil {
 		return err
 	}
 	// A kill of the broker would leave a new queue confirming nothing, and so hold up the parking.
@@ -136,6 +137,15 @@ func (t *Tap) declareQueue(name, fanout string, arguments amqp.Table) error {
 		return err
 	}
 	return t.channel.QueueBind(name, "", fanout, false, nil)
+}
+
+// postponeExpiry counts as a use of an empty quorum queue, which declaring it again does not.
+func (t *Tap) postponeExpiry(queue string) error {
+	notice, caught, err := t.channel.Get(queue, false)
+	if caught {
+		return notice.Nack(false, true)
+	}
+	return err
 }
 
 func (t *Tap) attach(dead string) error {
