@@ -24,10 +24,11 @@ func TestTheIDInTheMailFindsAPythonTask(t *testing.T) {
 	log := s.Run("consume", "jobs", "--count", "1", "--", "sh", "-c", "exit 65").OK().Stderr
 	require.Contains(t, log, "task=shop.charge id=7d1f-charge")
 
-	var text string
+	var mails []string
 	for _, l := range s.awaitReported(2) {
-		text += l.Text
+		mails = append(mails, l.Text)
 	}
+	text := strings.Join(mails, "")
 	for queue, name := range map[string]string{"jobs": "shop.charge", "stale": "shop.refund"} {
 		id := regexp.MustCompile(`(?s)Queue ` + queue + `:.*?task: +` + name + `.*?id: +(\S+)`).FindStringSubmatch(text)
 		require.NotNil(t, id, text)
