@@ -192,8 +192,9 @@ func TestTasksRunWithoutControlOrEvents(t *testing.T) {
 	for _, exchange := range []string{"celery.pidbox", "celeryev"} {
 		require.NoError(t, channel.ExchangeDeclare(exchange, amqp.ExchangeHeaders, true, false, false, false, nil))
 	}
-	s.launch("go@test", withEvents)
+	w := s.launch("go@test", withEvents)
 	s.roundTrip()
+	require.ErrorContains(t, w.Health(), "remote control")
 	require.NoError(t, channel.ExchangeDelete("celery.pidbox", false, false))
 	s.until("the worker answers", func() bool { return s.answers("go@test") })
 }

@@ -101,11 +101,12 @@ type worker struct {
 // worker starts one, and waits until it also takes commands, which a slow start puts after its first task.
 func (s *scene) worker(name string, edits ...func(*task.WorkerConfig)) *worker {
 	w := s.launch(name, edits...)
+	s.until(name+" is up", func() bool { return w.Health() == nil })
 	s.until(name+" answers", func() bool { return s.answers(name) })
 	return w
 }
 
-// launch starts a worker, and waits until it takes tasks.
+// launch starts a worker, and does not wait for it.
 func (s *scene) launch(name string, edits ...func(*task.WorkerConfig)) *worker {
 	config := task.WorkerConfig{Config: s.config(), Node: name, ShutdownTimeout: time.Millisecond}
 	for _, edit := range edits {
@@ -134,7 +135,6 @@ func (s *scene) launch(name string, edits ...func(*task.WorkerConfig)) *worker {
 		assert.NoError(s, inner.Run(s.Context()))
 	}()
 	s.Cleanup(func() { <-w.stopped })
-	s.until(name+" is up", func() bool { return inner.Health() == nil })
 	return w
 }
 
