@@ -62,7 +62,7 @@ func parse(raw string) (*redis.Options, broker.TLSSettings, error) {
 	u.RawQuery = params.Encode()
 	options, err := redis.ParseURL(u.String())
 	if err != nil { // the URL parses, so the text quotes only a path or a parameter
-		return nil, none, errors.New(strings.TrimPrefix(err.Error(), "redis: ") + "; write it as " + example)
+		return nil, none, fmt.Errorf("it is not a Redis URL such as %s: %s", example, strings.TrimPrefix(err.Error(), "redis: "))
 	}
 	if options.TLSConfig != nil {
 		_, err = settings.TLSConfig(nil) // a wrong path is no outage to wait out
