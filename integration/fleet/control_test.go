@@ -181,8 +181,8 @@ func TestCancellingABusyQueueLosesNothing(t *testing.T) {
 func TestAWorkerCanBeDeaf(t *testing.T) {
 	s := newScene(t)
 	s.launch("go@test", func(c *task.WorkerConfig) { c.NoRemoteControl = true })
-	require.ErrorIs(t, s.control.Send(t.Context(), control.Shutdown(), control.Target{}), control.ErrNoWorkers)
 	s.roundTrip()
+	require.ErrorIs(t, s.control.Send(t.Context(), control.Shutdown(), control.Target{}), control.ErrNoWorkers)
 }
 
 // An exchange of another kind makes every declaration fail, as a missing permission would.
