@@ -49,19 +49,31 @@ def finish(trial):
 @app.task(name="step", bind=True)
 def step(self, *args, trial, name, fail=False):
     request = self.request
-    expires = request.expires and dt.datetime.fromisoformat(request.expires).timestamp() - time.time()
+    route = request.delivery_info
+    left = 0
+    if request.expires:
+        left = dt.datetime.fromisoformat(request.expires).timestamp() - time.time()
+    marks = {k: v for k, v in (request.headers or {}).items() if k.startswith("mark")}
     hard, soft = request.timelimit or (None, None)
     options = {
-        "queue": request.delivery_info["exchange"].removesuffix(".in") or request.delivery_info["routing_key"],
-        "priority": request.delivery_info["priority"] or 0,
+        "queue": route["exchange"].removesuffix(".in") or route["routing_key"],
+        "priority": route["priority"] or 0,
         "countdown": 1 if request.eta else 0,
-        "expires": round((expires or 0) / 1000) * 1000,
+        "expires": round(left / 1000) * 1000,
         "time_limit": int(hard or 0),
         "soft_time_limit": int(soft or 0),
-        "headers": {k: v for k, v in (request.headers or {}).items() if k.startswith("mark")} or None,
+        "headers": marks or None,
     }
     member_of = request.group if request.chord else ""
-    turn.records.append({"id": request.id, "name": name, "args": args, "options": options, "chord": member_of})
+    turn.records.append(
+        {
+            "id": request.id,
+            "name": name,
+            "args": args,
+            "options": options,
+            "chord": member_of,
+        }
+    )
     if fail:
         raise ValueError(name)
     return [name, *args]
@@ -138,7 +150,11 @@ def build(node, trial):
     elif node.get("operator"):
         signature = functools.reduce(operator.or_, parts)
     else:
-        signature = chain(*parts, **node.get("options", {})) if node.get("keywords") else chain(*parts)
+        signature = (
+            chain(*parts, **node.get("options", {}))
+            if node.get("keywords")
+            else chain(*parts)
+        )
     if node.get("immutable"):
         signature.set(immutable=True)
     signature.set(**node.get("options", {}))
@@ -147,7 +163,9 @@ def build(node, trial):
     if "link_error" in node:
         errback = build(node["link_error"], trial)
         # A Celery worker calls a chain here as a function, and fails. Within a group it sends it.
-        signature.link_error(group([errback]) if errback.subtask_type == "chain" else errback)
+        signature.link_error(
+            group([errback]) if errback.subtask_type == "chain" else errback
+        )
     return signature
 
 
