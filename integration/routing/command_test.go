@@ -31,7 +31,7 @@ func TestCheckCommand(t *testing.T) {
 	sh.Run("check", "--broker-version", "new").Fails("not a RabbitMQ version")
 	sh.Run("check", "-f", "missing.yaml").Fails("missing.yaml")
 
-	sh.Write("topology.yaml", strings.Replace(file, "sms: {", "sms: {type: classic, durable: false, ", 1))
+	sh.Write("topology.yaml", strings.Replace(file, "sms: {", "sms: {type: classic, durable: false, ignore: message-loss, ", 1))
 	sh.Run("check").OK("[broker-version]", "0 errors, 1 warning.")
 	sh.Run("check", "--strict").Exits(1, "1 warning")
 	sh.Run("check", "--strict", "--broker-version", "4.2").OK("No problems")
