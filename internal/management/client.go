@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"html"
 	"io"
 	"net/http"
 	"net/url"
@@ -259,7 +260,7 @@ func (c *Client) ask(ctx context.Context, n node, method, target string, body []
 	_ = json.NewDecoder(io.LimitReader(response.Body, maxErrorBody)).Decode(&refusal)
 	endpoint, _, _ := strings.Cut(n.base+target, "?")
 	return nil, &Error{
-		Method: method, URL: endpoint, Status: response.StatusCode, Reason: strings.TrimSpace(refusal.Reason),
+		Method: method, URL: endpoint, Status: response.StatusCode, Reason: strings.TrimSpace(html.UnescapeString(refusal.Reason)), // 3.13 escapes it
 		failedCheck: refusal.Status == "failed",
 	}
 }
