@@ -3,6 +3,7 @@ package managed_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -120,11 +121,11 @@ func TestExchangeLimitStopsApplyWithNothingChanged(t *testing.T) {
 	untouched := objects()
 
 	// Declarations that arrive together can all pass the limit, so there must be more than are sent at once.
-	many := "exchanges:\n"
+	var many strings.Builder
 	for i := range 120 {
-		many += fmt.Sprintf("  x%d: {type: fanout}\n", i)
+		fmt.Fprintf(&many, "  x%d: {type: fanout}\n", i)
 	}
-	err := s.applyWith(many+"policies: {p: {pattern: ^none$, definition: {max-length: 1}}}", reconcile.ApplyOptions{})
+	err := s.applyWith("exchanges:\n"+many.String()+"policies: {p: {pattern: ^none$, definition: {max-length: 1}}}", reconcile.ApplyOptions{})
 	require.ErrorIs(t, err, reconcile.ErrRefused)
 	require.ErrorContains(t, err, "the file needs 120 more exchanges, and the cluster's limit was reached")
 	require.Equal(t, untouched, objects())

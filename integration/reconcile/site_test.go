@@ -176,29 +176,13 @@ func (s *site) with(editAMQP, editManagement func(*url.URL)) *site {
 // channel opens a confirming channel on a connection of its own.
 func (s *site) channel() *amqp.Channel {
 	s.t.Helper()
-	conn, err := amqp.Dial(s.URL)
-	require.NoError(s.t, err)
-	s.t.Cleanup(func() { _ = conn.Close() })
-	ch, err := conn.Channel()
-	require.NoError(s.t, err)
-	require.NoError(s.t, ch.Confirm(false))
-	return ch
+	return testbed.Channel(s.t, s.URL)
 }
 
 // publish sends n persistent messages and waits for their confirms.
 func (s *site) publish(exchange, key string, n int) {
 	s.t.Helper()
-	ch := s.channel()
-	confirms := make([]*amqp.DeferredConfirmation, n)
-	for i := range confirms {
-		var err error
-		confirms[i], err = ch.PublishWithDeferredConfirm(exchange, key, false, false,
-			amqp.Publishing{DeliveryMode: amqp.Persistent, Body: []byte("payload")})
-		require.NoError(s.t, err)
-	}
-	for _, confirm := range confirms {
-		require.True(s.t, confirm.Wait())
-	}
+	testbed.Publish(s.t, s.URL, exchange, key, n)
 }
 
 // ready counts a queue's ready messages, also if a busy queue is slow to answer.

@@ -44,7 +44,6 @@ type collector struct{ *Monitor }
 func (collector) Describe(chan<- *prometheus.Desc) {}
 
 // Collect leaves out the queues while the broker is down: their figures would be old.
-// A figure that the broker does not give has no series.
 func (c collector) Collect(out chan<- prometheus.Metric) {
 	send := func(metric prometheus.Metric, err error) {
 		if err == nil { // a name that is not UTF-8 cannot be a label
@@ -66,19 +65,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			gauge(driftChanges, len(r.drift))
 		}
 		for _, q := range r.queues {
-			for _, state := range []reconcile.Figure{reconcile.FigureReady, reconcile.FigureUnacked, reconcile.FigureRetrying, reconcile.FigureDead} {
-				if n := q.Count(state); n != nil {
-					gauge(queueMessages, *n, q.Name, string(state))
-				}
-			}
-			if n := q.ConsumerCount; n != nil {
-				gauge(queueConsumers, *n, q.Name)
-			}
-			for _, c := range conditions {
-				if !q.cannotTell(c) {
-					gauge(queueCondition, one(slices.Contains(q.Conditions, c)), q.Name, string(c))
-				}
-			}
+			q.collect(gauge)
 		}
 	}
 	summary := c.history.Summary(now)
@@ -96,6 +83,23 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	for _, w := range c.history.Workers(now) {
 		gauge(workerOnline, one(w.Presence == history.Online), w.Name)
 		gauge(workerActive, w.Active, w.Name)
+	}
+}
+
+// collect reports a queue. A figure that the broker does not give has no series.
+func (q *queue) collect(gauge func(desc *prometheus.Desc, value int, labels ...string)) {
+	for _, state := range []reconcile.Figure{reconcile.FigureReady, reconcile.FigureUnacked, reconcile.FigureRetrying, reconcile.FigureDead} {
+		if n := q.Count(state); n != nil {
+			gauge(queueMessages, *n, q.Name, string(state))
+		}
+	}
+	if n := q.ConsumerCount; n != nil {
+		gauge(queueConsumers, *n, q.Name)
+	}
+	for _, c := range conditions {
+		if !q.cannotTell(c) {
+			gauge(queueCondition, one(slices.Contains(q.Conditions, c)), q.Name, string(c))
+		}
 	}
 }
 
