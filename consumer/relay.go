@@ -63,7 +63,7 @@ func (r *relay) check() {
 	}
 	name := topology.RelayQueue(l.name)
 	err := l.engine.call(l.intake, func(channel *amqp.Channel) error {
-		if _, err := channel.QueueDeclarePassive(name, true, false, false, false, nil); err != nil {
+		if _, err := move.Inspect(channel, name); err != nil {
 			return err
 		}
 		_, _, err := channel.Get(name, false) // closing the channel gives a message back
@@ -92,10 +92,16 @@ func (r *relay) moveDue() {
 		return
 	}
 	queue, err := move.Inspect(r.channel, name)
+	job := move.Job{Queue: name, Unordered: true, Visit: func(d *amqp.Delivery) move.Step {
+		return move.Step{To: &outbox.Envelope{Exchange: topology.Inlet(l.name), Key: d.RoutingKey, Publishing: wire.Copy(d)}}
+	}}
+	if err == nil && queue.Messages > 0 && r.refused.Load() { // one message is enough to learn that it is still full
+		trial := job
+		trial.Limit = 1
+		_, err = move.Drain(l.intake, conn, l.engine.box, trial)
+	}
 	if err == nil && queue.Messages > 0 {
-		_, err = move.Drain(l.intake, conn, l.engine.box, move.Job{Queue: name, Visit: func(d *amqp.Delivery) move.Step {
-			return move.Step{To: &outbox.Envelope{Exchange: topology.Inlet(l.name), Key: d.RoutingKey, Publishing: wire.Copy(d)}}
-		}})
+		_, err = move.Drain(l.intake, conn, l.engine.box, job)
 	}
 	if broker.HasCode(err, amqp.NotFound) || broker.HasCode(err, amqp.AccessRefused) {
 		r.usable.Store(false)

@@ -41,6 +41,16 @@ func (s *site) delayByName(text string, delay time.Duration, queue string) bool 
 	return confirm.Wait() && len(returns) == 0
 }
 
+// delay publishes a message to the exchange tasks, with the shortest delay.
+func (s *site) delay(text, key string) {
+	s.t.Helper()
+	topo, err := topology.Parse("topology.yaml", []byte(file(text)))
+	require.NoError(s.t, err)
+	way, err := topo.DelayedWay(time.Millisecond, "tasks", key, nil)
+	require.NoError(s.t, err)
+	require.NoError(s.t, s.channel().Publish(way.Entry, key, false, false, amqp.Publishing{Headers: way.Headers}))
+}
+
 // requireOnlyImplied requires that the vhost holds what the file implies, and nothing else.
 func (s *site) requireOnlyImplied(text string) {
 	s.t.Helper()
@@ -146,18 +156,32 @@ func TestStatusSaysWhyDueMessagesHaveNotArrived(t *testing.T) {
 	s.apply(text)
 	s.publish("tasks", "job", 1)
 	s.publish("q.retry.due.in", "job", 2)
-	topo, err := topology.Parse("topology.yaml", []byte(file(text)))
-	require.NoError(t, err)
-	way, err := topo.DelayedWay(time.Millisecond, "tasks", "job", nil)
-	require.NoError(t, err)
-	require.NoError(t, s.channel().Publish(way.Entry, "job", false, false, amqp.Publishing{Headers: way.Headers}))
+	s.delay(text, "job")
 	r := s.reconciler(text)
 	var rows []reconcile.QueueStatus
 	testbed.Eventually(t, "the delayed message is overdue", func() bool {
+		var err error
 		rows, err = r.Status(t.Context())
-		return err == nil && len(rows[1].Overdue) > 0 && rows[1].Overdue[0].Queue == way.DueQueue
+		return err == nil && len(rows[1].Overdue) > 0 && rows[1].Overdue[0].Queue == topology.DueQueue("q")
 	})
 	require.Equal(t, []reconcile.Overdue{{Queue: "q.retry.due", Messages: 2, Reason: "queue q is full, or none of its Go consumers runs"}}, rows[0].Overdue)
 	require.Equal(t, 1, rows[1].Overdue[0].Messages)
 	require.Contains(t, rows[1].Overdue[0].Reason, "queue q, or another that takes the same messages, is full")
+}
+
+func TestDelayedMessagesFollowAnExchangesNewType(t *testing.T) {
+	s := newSite(t)
+	const text = `
+exchanges: {tasks: {type: %s}}
+queues: {a: {bindings: [{exchange: tasks, keys: [a]}]}, b: {bindings: [{exchange: tasks, keys: [b]}]}}
+delayed_delivery: {max: 1s}`
+	s.apply(fmt.Sprintf(text, "fanout"))
+	direct := fmt.Sprintf(text, "direct")
+	_, err := s.reconciler(direct).Apply(t.Context(), reconcile.ApplyOptions{Migrate: true})
+	require.NoError(t, err)
+	s.delay(direct, "a")
+	s.awaitReady("a", 1)
+	require.Zero(t, s.ready("b"))
+	s.applyWith(direct, reconcile.ApplyOptions{Prune: true})
+	s.requireOnlyImplied(direct)
 }

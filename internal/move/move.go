@@ -49,6 +49,9 @@ type Job struct {
 	Limit    int                       // visit no more than this many; 0 is no limit
 	Visit    func(*amqp.Delivery) Step // called in queue order, from one goroutine
 	Progress func(Counts)              // optional
+	// Unordered gives up the order of the messages that are kept, which spares
+	// fetching those behind them and waiting until they are back.
+	Unordered bool
 	// Commit, if set, runs after the last visit. If it succeeds, the messages
 	// that Visit kept are removed after all.
 	Commit func() error
@@ -189,7 +192,7 @@ func (p *pass) run(ctx context.Context) error {
 // of depth. A quorum queue puts a returned message behind those, and ahead of
 // those never delivered. So the order survives only if they go round too.
 func (p *pass) cycle(ctx context.Context, depth int) error {
-	for size := 1; len(p.kept) > 0 && p.returned && !p.dry && p.received < depth; size = min(8*size, cycleRound) {
+	for size := 1; len(p.kept) > 0 && !p.Unordered && p.returned && !p.dry && p.received < depth; size = min(8*size, cycleRound) {
 		if err := p.round(ctx, min(p.bounded(size), depth-p.received)); err != nil {
 			return err
 		}

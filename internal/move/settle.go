@@ -87,7 +87,7 @@ func (p *pass) ack(tags []uint64) (err error) {
 // returns, the queue shows them to the next pass.
 func (p *pass) putBack() error {
 	slices.SortFunc(p.kept, func(a, b held) int { return cmp.Compare(a.tag, b.tag) })
-	paced := !p.shared // other consumers take messages as they come back
+	paced := !p.shared && !p.Unordered // other consumers take messages as they come back
 	// The first nack goes alone, since acks may still be under way before it.
 	for nacks := 1; len(p.kept) > 0; nacks = nacksUnderWay {
 		want, err := p.ready()

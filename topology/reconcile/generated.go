@@ -150,6 +150,11 @@ func (d *comparison) superseded(b *topology.BindingObject) bool {
 		wanted := d.want.queues[queue]
 		return d.topo.MaxDelay > 0 && wanted != nil && !wanted.External && !wanted.Generated()
 	}
+	if mirror := d.have.exchanges[b.Destination]; b.Source == topology.DelayRouter && b.ToExchange && mirror != nil && mirror.OfDelayLadder() {
+		name, _ := mirror.Arguments[topology.ForArgument].(string)
+		return d.want.exchanges[name] != nil && d.have.exchanges[name] != nil && // the exchange has been given another type
+			d.have.exchanges[name].Type != mirror.Type && d.want.exchanges[name].Type != mirror.Type
+	}
 	original, isMirror := d.mirrored(b)
 	return isMirror && d.lists(destinationOf(b)) && d.have.bindings[original] == nil
 }
