@@ -90,10 +90,11 @@ func (d *comparison) extraQueue(q *topology.QueueObject, celery celeryObjects) {
 func (d *comparison) extraBinding(b *topology.BindingObject) []Change {
 	c := bindingChange(Remove, b)
 	c.claim = d.claimToExchange(b.Source)
-	if _, isMirror := d.mirrored(b); isMirror && d.want.exchanges[b.Source] != nil {
+	_, isMirror := d.mirrored(b)
+	if isMirror && d.want.exchanges[b.Source] != nil {
 		return nil // it comes and goes with the binding that it copies
 	}
-	if b.Source == topology.DelayRouter && b.ToExchange {
+	if isMirror && d.lists(destinationOf(b)) || b.Source == topology.DelayRouter && b.ToExchange {
 		if c.claim == noClaim && !d.owns(b.Source) {
 			return nil // another file may need it
 		}
