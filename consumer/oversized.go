@@ -39,11 +39,11 @@ func (p *plan) parksRejected() bool {
 	return p.deadLetters() || !hasDeadQueue
 }
 
-// fitToPark packs a copy that is too large for the dead queue, unless the broker
+// fitToPark spills the headers of a copy that is too large for the dead queue, unless the broker
 // can park the original, whose body every client can then still read.
 func (l *lane) fitToPark(d *delivery, e outbox.Envelope) outbox.Envelope {
 	if !d.plan.parksRejected() {
-		wire.Pack(&e.Publishing, l.engine.box.FrameLimit())
+		wire.Spill(&e.Publishing, l.engine.box.FrameLimit())
 	}
 	return e
 }

@@ -35,7 +35,7 @@ func TestPackingLosesNothing(t *testing.T) {
 		return amqp.Table{"small": "stays", "large": []any{everyType(), strings.Repeat("x", 2*limit)}}
 	}
 	p := amqp.Publishing{Headers: headers(), Body: []byte("body")}
-	Pack(&p, limit)
+	Spill(&p, limit)
 	require.True(t, Fits(&p, limit))
 	require.Equal(t, "stays", p.Headers["small"])
 
@@ -53,9 +53,9 @@ func FuzzForeignBytes(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
 		AdaptOutgoing(nil, AdaptIncoming(nil, bytes.Clone(data)))
-		d := amqp.Delivery{Headers: amqp.Table{HeaderPacked: int64(len(data))}, Body: data}
+		d := amqp.Delivery{Headers: amqp.Table{HeaderSpilled: int64(len(data))}, Body: data}
 		if Restore(&d); len(d.Body) > 0 {
-			require.Equal(t, amqp.Delivery{Headers: amqp.Table{HeaderPacked: int64(len(data))}, Body: data}, d)
+			require.Equal(t, amqp.Delivery{Headers: amqp.Table{HeaderSpilled: int64(len(data))}, Body: data}, d)
 		}
 	})
 }

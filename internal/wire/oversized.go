@@ -16,8 +16,8 @@ import (
 // Every limit in this file is a frame_max, and 0 or less is no limit.
 
 const (
-	// HeaderPacked is an integer: how many bytes at the start of the body are headers. See Pack.
-	HeaderPacked = prefix + "packed"
+	// HeaderSpilled is an integer: how many bytes at the start of the body are headers. See Spill.
+	HeaderSpilled = prefix + "spilled"
 
 	// usualFrame is the default of frame_max.
 	usualFrame = 128 << 10
@@ -53,10 +53,10 @@ func Trim(p *amqp.Publishing, limit int) bool {
 	return Fits(p, limit)
 }
 
-// Pack makes a message fit without losing anything: it moves the largest headers
+// Spill makes a message fit without losing anything: it moves the largest headers
 // to the start of the body. Only Restore undoes that, so it is for queues that
 // other clients do not consume. It leaves a message that fits as it is.
-func Pack(p *amqp.Publishing, limit int) {
+func Spill(p *amqp.Publishing, limit int) {
 	if Fits(p, limit) {
 		return
 	}
@@ -67,25 +67,25 @@ func Pack(p *amqp.Publishing, limit int) {
 	largestFirst := slices.SortedFunc(maps.Keys(sizes), func(a, b string) int { return cmp.Compare(sizes[b], sizes[a]) })
 	// The broker adds headers to a delivery, and other clients cannot read one that has outgrown the frame.
 	excess := frameSize(p) + min(historyRoom, limit/2) - limit
-	var packed []byte
+	var spilled []byte
 	for _, name := range largestFirst {
-		if len(packed) >= excess {
+		if len(spilled) >= excess {
 			break
 		}
-		packed = appendEntry(packed, name, p.Headers[name])
+		spilled = appendEntry(spilled, name, p.Headers[name])
 		delete(p.Headers, name)
 	}
-	p.Headers[HeaderPacked] = int64(len(packed))
-	p.Body = append(packed, p.Body...)
+	p.Headers[HeaderSpilled] = int64(len(spilled))
+	p.Body = append(spilled, p.Body...)
 }
 
-// Restore gives a delivery the headers that Pack or AdaptIncoming put out of the
+// Restore gives a delivery the headers that Spill or AdaptIncoming put out of the
 // way. Call it before reading the headers or the body of a user's message.
 func Restore(d *amqp.Delivery) {
 	if encoded, ok := d.Headers[headerEncoded].([]byte); ok {
 		restore(d, headerEncoded, encoded)
 	}
-	if n, ok := d.Headers[HeaderPacked].(int64); ok && n >= 0 && n <= int64(len(d.Body)) && restore(d, HeaderPacked, d.Body[:n]) {
+	if n, ok := d.Headers[HeaderSpilled].(int64); ok && n >= 0 && n <= int64(len(d.Body)) && restore(d, HeaderSpilled, d.Body[:n]) {
 		d.Body = d.Body[n:]
 	}
 }

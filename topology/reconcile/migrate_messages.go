@@ -55,7 +55,7 @@ func (m *migration) toHolding(d *amqp.Delivery) *outbox.Envelope {
 	if d.Expiration != "" {
 		e.Headers[headerExpiration] = d.Expiration
 	}
-	wire.Pack(&e.Publishing, m.box.FrameLimit())
+	wire.Spill(&e.Publishing, m.box.FrameLimit())
 	return e
 }
 

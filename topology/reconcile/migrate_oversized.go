@@ -10,10 +10,10 @@ import (
 
 // fitToReturn makes a message that leaves the holding queue fit the broker's frame.
 //
-// A dead letter is packed, which keeps the broker's record of why it died. Any other
+// A dead letter is spilled, which keeps the broker's record of why it died. Any other
 // message loses that record, and is then as large as when it was published. If that
 // was by a protocol without the limit, it cannot be published as it was. It is
-// parked then, since other clients would not understand it packed.
+// parked then, since other clients would not understand it spilled.
 func (m *migration) fitToReturn(e *outbox.Envelope) *outbox.Envelope {
 	limit := m.box.FrameLimit()
 	if wire.Fits(&e.Publishing, limit) {
@@ -30,6 +30,6 @@ func (m *migration) fitToReturn(e *outbox.Envelope) *outbox.Envelope {
 			}.Record(e.Headers)
 		}
 	}
-	wire.Pack(&e.Publishing, limit)
+	wire.Spill(&e.Publishing, limit)
 	return e
 }

@@ -154,7 +154,7 @@ func (r *run) revive(ctx context.Context, ch *channel, q *topology.QueueObject, 
 		e := envelope("", &messages[i])
 		e.Key = q.Name
 		if !wire.Trim(&e.Publishing, box.FrameLimit()) {
-			wire.Pack(&e.Publishing, box.FrameLimit())
+			wire.Spill(&e.Publishing, box.FrameLimit())
 		}
 		if err := box.Publish(ctx, *e); err != nil {
 			return err
