@@ -34,6 +34,10 @@ func isWorkflow(s *protocol.Signature) bool {
 func expand(s protocol.Signature) (expansion, error) {
 	if chain := s.Options.Chain; s.Kind == protocol.Group && len(chain) > 0 {
 		s.Options.Chain = nil
+		if parts := members(&s, nil); len(parts) == 1 && !builtInGo(&s) {
+			// Celery has each member continue the chain, which is sound for one member alone.
+			return expansion{parts: []protocol.Signature{followedBy(parts[0], chain)}}, nil
+		}
 		attach(&s, next(chain))
 	}
 	if s.Kind == protocol.Group && s.Options.GroupID == "" {
@@ -65,9 +69,7 @@ func expandChain(s *protocol.Signature) (expansion, error) {
 		// A Celery worker cannot record the failure of a task if a step after it has no id.
 		steps[i].Options.TaskID = idOrNew(steps[i].Options.TaskID)
 	}
-	if first := splice(s.Steps)[0]; first.Kind != protocol.Group || builtInGo(&first) { // Celery passes a group nothing here
-		steps[0] = steps[0].Prepend(s.Args)
-	}
+	steps[0] = steps[0].Prepend(s.Args)
 	passOptions(&steps[0], &s.Options)
 	slices.Reverse(steps)
 	return expansion{parts: []protocol.Signature{next(slices.Concat(s.Options.Chain, steps))}}, nil
@@ -140,6 +142,9 @@ func flatten(steps []protocol.Signature) []protocol.Signature {
 		if n := len(flat); n == 0 || !attach(&flat[n-1], step) {
 			flat = append(flat, step)
 		}
+	}
+	if len(steps) > 0 && steps[0].Kind == protocol.Group && !builtInGo(&steps[0]) {
+		flat[0].Immutable = true // Celery passes no arguments to a group that starts a chain
 	}
 	return flat
 }

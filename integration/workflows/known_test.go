@@ -53,6 +53,10 @@ func knownShapes(t *testing.T, f *fleet) {
 	assert.Equal(t, `["t8",[["t4",["t3",[["t1"],["t2"]]]],["t0",["t7",[["t5"],["t6"]]]]]]`,
 		try(chain(group(slow, quick), one("t8"))).result, "the order of chords that end with chains")
 
+	afterOne := chain(chord(group(one("t2")), one("t1")), chain(group(one("t3"), one("t4")), one("t5")))
+	afterOne.Operator = false
+	assert.Equal(t, `[["t2",[["t1"]]]]`, try(group(afterOne, one("t6"))).runsOf("t3")[0].args, "what follows a body that is a group of one")
+
 	set := options{Queue: "second", Countdown: 0.01, Expires: 2000, TimeLimit: 200, SoftTimeLimit: 100, Headers: map[string]int{"mark": 1}}
 	own, seen := options{Queue: "third", Headers: map[string]int{"mark_own": 1}}, set
 	seen.Countdown = 1
