@@ -29,7 +29,7 @@ func TestEveryTypeIsEncodedAtItsMeasuredSizeAndDecoded(t *testing.T) {
 	require.Equal(t, everyType(), decoded)
 }
 
-func TestPackingLosesNothing(t *testing.T) {
+func TestSpillingLosesNothing(t *testing.T) {
 	const limit = 8192
 	headers := func() amqp.Table {
 		return amqp.Table{"small": "stays", "large": []any{everyType(), strings.Repeat("x", 2*limit)}}
