@@ -122,3 +122,19 @@ func TestOnlyTheBrokersOwn503IsAnAlarm(t *testing.T) {
 		require.Equal(t, want, got)
 	}
 }
+
+func TestQueueThatGivesNoTotalsIsStillListed(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		list := `[{"name": "up"}, {"name": "silent"}]`
+		if r.URL.Query().Has("enable_queue_totals") {
+			list = `[{"name": "up", "messages": 0}]`
+		}
+		_, _ = w.Write([]byte(list))
+	}))
+	defer server.Close()
+	client, err := New(Options{URL: server.URL})
+	require.NoError(t, err)
+	totals, err := client.Totals(t.Context(), "/")
+	require.NoError(t, err)
+	require.Equal(t, []Totals{{Queue: Queue{Name: "up"}, Messages: new(0)}, {Queue: Queue{Name: "silent"}}}, totals)
+}

@@ -26,9 +26,25 @@ func (t Totals) Down() bool {
 	return slices.Contains([]string{"down", "minority", "stopped", "crashed"}, t.State)
 }
 
-// Totals lists a vhost's queues with the freshest counts that the API has.
+// Totals lists a vhost's queues with the freshest counts that the API has. The
+// API's own list can leave out a queue that does not answer, which would then pass
+// for deleted. So it is completed from the list of the queues that exist.
 func (c *Client) Totals(ctx context.Context, vhost string) ([]Totals, error) {
-	return get[[]Totals](ctx, c, path("queues", vhost)+withTotals)
+	totals, err := get[[]Totals](ctx, c, path("queues", vhost)+withTotals)
+	if err != nil {
+		return nil, err
+	}
+	counted := make(map[string]bool, len(totals))
+	for _, t := range totals {
+		counted[t.Name] = true
+	}
+	queues, err := c.Queues(ctx, vhost)
+	for _, q := range queues {
+		if !counted[q.Name] {
+			totals = append(totals, Totals{Queue: q})
+		}
+	}
+	return totals, err
 }
 
 // Stats is what the statistics database holds on a queue. It is some seconds

@@ -89,9 +89,14 @@ func (m *migration) drain(job move.Job, step Step) (moved int, err error) {
 // held counts all of a queue's messages. For a quorum queue, zero proves
 // something only from countLag after the last arrival.
 func (m *migration) held(ctx context.Context, queue string) (int, error) {
-	counts, err := m.countNamed(ctx, []string{queue})
-	if n := counts[queue]; err != nil || !n.unknown {
-		return n.total(), err
+	for start := time.Now(); time.Since(start) < max(m.opts.DrainTimeout, countLag); {
+		counts, err := m.countNamed(ctx, []string{queue})
+		if n := counts[queue]; err != nil || !n.unknown {
+			return n.total(), err
+		}
+		if !broker.Sleep(ctx, pollInterval) {
+			return 0, ctx.Err()
+		}
 	}
 	return 0, fmt.Errorf("the broker gives no counts for %s", queue)
 }
