@@ -34,6 +34,7 @@ func TestStatusIsCurrent(t *testing.T) {
 	_, err = s.channel().QueueDeclare("private", false, false, true, false, nil)
 	require.NoError(t, err)
 
+	testbed.Eventually(t, "the statistics have the consumers of the queue that expires", func() bool { return s.status(counted)[1].Unknown == nil })
 	work := reconcile.QueueStatus{Name: "work", Ready: 5, Retrying: 3, Dead: 4}
 	old := reconcile.QueueStatus{Name: "old", Ready: 6, Unacked: 1}
 	require.Equal(t, []reconcile.QueueStatus{work, old}, s.status(counted))
