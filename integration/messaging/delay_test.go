@@ -159,7 +159,7 @@ delayed_delivery: {max: 1s}`)
 	}
 	must(t, s.pub.PublishBatch(t.Context(), messages))
 	prompt := map[string][]string{}
-	for _, queue := range strings.Split("abcdefg", "") {
+	for queue := range strings.SplitSeq("abcdefg", "") {
 		if prompt[queue] = s.bodies(queue); len(prompt[queue]) == 0 {
 			t.Fatalf("no message was made for queue %s", queue)
 		}
