@@ -142,7 +142,9 @@ func (t *Topology) likeliestFull(trace routing.Trace) (choice string) {
 }
 
 func (o *Objects) addDueQueues(t *Topology) {
-	o.addRequeueExchange(DelayRouter, routing.Headers)
+	// It is not internal, because a Celery worker publishes a retry to the exchange
+	// that the task came by, with the task's headers.
+	o.addDelayExchange(DelayRouter, Inlet(DelayDeadQueue))
 	o.addDueQueue("")
 	for _, q := range t.Queues {
 		o.addDueQueue(q.Name)
@@ -159,13 +161,14 @@ func (o *Objects) addDueQueue(owner string) {
 	o.addDelayBinding(DelayExit, name, matchAll(delayheader.DueQueue, name), purpose)
 }
 
-// addRequeueExchange adds an exchange that no client can publish to, and that parks what it cannot route.
-func (o *Objects) addRequeueExchange(name string, kind routing.Kind) (arguments map[string]any) {
-	arguments = map[string]any{arg.Alternate: Inlet(DelayDeadQueue)}
+// addMirror adds an exchange that no client can publish to, and that parks what it cannot route.
+func (o *Objects) addMirror(of ExchangeObject) (name string) {
+	name = DelayMirror(of.Name, of.Type)
 	o.Exchanges = append(o.Exchanges, ExchangeObject{
-		Purpose: Purpose{Role: RoleDelay}, Name: name, Type: kind, Durable: true, Internal: true, Arguments: arguments,
+		Purpose: Purpose{Role: RoleDelay}, Name: name, Type: of.Type, Durable: true, Internal: true,
+		Arguments: map[string]any{arg.Alternate: Inlet(DelayDeadQueue), ForArgument: of.Name},
 	})
-	return arguments
+	return name
 }
 
 // addDelayedExchanges connects DelayRouter to the exchanges that take delayed messages, and to their mirrors.
@@ -186,8 +189,7 @@ func (o *Objects) addDelayedExchanges(t *Topology) {
 		if !e.Type.Predictable() || t.Resolver().Exchange(e).Alternate.Value != "" {
 			continue
 		}
-		mirrors[e.Name] = DelayMirror(e.Name, e.Type)
-		o.addRequeueExchange(mirrors[e.Name], e.Type)[ForArgument] = e.Name
+		mirrors[e.Name] = o.addMirror(e)
 		ifBound := matchAll(delayheader.Exchange, e.Name)
 		ifBound[delayheader.Bound] = true
 		connect(mirrors[e.Name], ifBound)
