@@ -3,6 +3,7 @@ package consumer
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -29,12 +30,37 @@ type relay struct {
 	lane *lane
 	// usable is set while the broker has the relay queue and this user may read it.
 	usable atomic.Bool
-	// refused is set while the queue is too full for the retries that are due.
-	refused atomic.Bool
+	// refusedAt is when the queue was last too full for a due retry, and closedAt
+	// when a relayed retry queue was last found unbound, as it is while it is pruned.
+	refusedAt, closedAt moment
 
 	checked   *plan // the plan for which usable was last worked out
 	checkedAt time.Time
 	channel   *amqp.Channel
+}
+
+// moment is a time that is safe for concurrent use.
+type moment struct{ at atomic.Pointer[time.Time] }
+
+func (m *moment) mark() { m.at.Store(new(time.Now())) }
+
+func (m *moment) within(d time.Duration) bool {
+	at := m.at.Load()
+	return at != nil && time.Since(*at) < d
+}
+
+// refused reports whether the queue has just been too full for a due retry. One look
+// that finds nothing to move does not end that: another consumer may hold the messages.
+func (r *relay) refused() bool { return r.refusedAt.within(2 * time.Second) }
+
+// takesRetries reports whether new retries are to end in the relay queue.
+func (r *relay) takesRetries() bool { return r.usable.Load() && !r.closedAt.within(relayRecheck) }
+
+// noteFailure learns from a copy that could not be published to an exchange.
+func (r *relay) noteFailure(exchange string, err error) {
+	if errors.Is(err, outbox.ErrUnroutable) && strings.HasSuffix(exchange, topology.Inlet(topology.Relayed(""))) {
+		r.closedAt.mark()
+	}
 }
 
 // run returns when the lane stops.
@@ -95,7 +121,7 @@ func (r *relay) moveDue() {
 	job := move.Job{Queue: name, Unordered: true, Visit: func(d *amqp.Delivery) move.Step {
 		return move.Step{To: &outbox.Envelope{Exchange: topology.Inlet(l.name), Key: d.RoutingKey, Publishing: wire.Copy(d)}}
 	}}
-	if err == nil && queue.Messages > 0 && r.refused.Load() { // one message is enough to learn that it is still full
+	if err == nil && queue.Messages > 0 && r.refused() { // one message is enough to learn that it is still full
 		trial := job
 		trial.Limit = 1
 		_, err = move.Drain(l.intake, conn, l.engine.box, trial)
@@ -107,13 +133,16 @@ func (r *relay) moveDue() {
 		r.usable.Store(false)
 		r.checked = nil
 	}
-	if full := errors.Is(err, outbox.ErrRejected); !r.refused.Swap(full) && full {
-		l.log.Warn("retries are due, and wait for room in the queue", "relay", name)
+	if errors.Is(err, outbox.ErrRejected) {
+		if !r.refused() {
+			l.log.Warn("retries are due, and wait for room in the queue", "relay", name)
+		}
+		r.refusedAt.mark()
 	}
 }
 
 func (r *relay) health() error {
-	if !r.refused.Load() {
+	if !r.refused() {
 		return nil
 	}
 	return fmt.Errorf("queue %q refuses messages, so its due retries wait in %q until it has room", r.lane.name, topology.RelayQueue(r.lane.name))
@@ -121,7 +150,7 @@ func (r *relay) health() error {
 
 // retryInlet returns the exchange that leads into a retry queue, or into its twin that ends in the relay queue.
 func (r *relay) retryInlet(retryQueue string) string {
-	if r.usable.Load() {
+	if r.takesRetries() {
 		retryQueue = topology.Relayed(retryQueue)
 	}
 	return topology.Inlet(retryQueue)

@@ -106,6 +106,7 @@ func (l *lane) replace(d *delivery, e outbox.Envelope, then func()) {
 			l.logAbout(d).Error("cannot copy a message; the broker parks it, without its error", "error", err)
 			d.session.finish(d, reject)
 		default:
+			l.relay.noteFailure(e.Exchange, err)
 			l.setBack(d, err)
 		}
 		if then != nil {
@@ -154,7 +155,7 @@ func (l *lane) postpone(d *delivery, delay time.Duration) {
 	if topo := d.plan.topology; topo != nil && topo.MaxDelay > 0 && !d.plan.stream() {
 		wait := min(delay, topo.MaxDelay)
 		if way, err := topo.DelayedWayTo(wait, l.name); err == nil {
-			if l.relay.usable.Load() {
+			if l.relay.takesRetries() {
 				way.Headers[delayheader.DueQueue] = topology.RelayQueue(l.name)
 			}
 			e := d.copy("")

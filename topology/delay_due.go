@@ -14,15 +14,17 @@ import (
 	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
-// A message whose delay has ended goes from DelayExit through a due queue to
-// DelayRouter, which hands it to the exchange that it was published to. So it
-// reaches whatever is bound there at that moment, whoever declared it.
+// A message whose delay has ended goes from DelayExit to DelaySorter, through a
+// due queue, and to DelayRouter, which hands it to the exchange that it was
+// published to. So it reaches whatever is bound there at that moment, whoever
+// declared it.
 //
 // A queue that dead-letters at least once stalls when 32 of its messages are
 // refused or have no route. Two things keep such messages from holding up others:
 //
 //   - Each queue of the file has a due queue of its own, so a full queue stalls
-//     that one and never a level of the ladder.
+//     that one and never a level of the ladder. One more is shared, and takes
+//     the messages whose own has been pruned.
 //   - Each exchange has a mirror with the file's bindings, which gets the message
 //     in the same publish, so no queue gets two copies. The mirror's alternate
 //     exchange parks a message whose binding or queue is gone.
@@ -35,6 +37,8 @@ const (
 	// not refuse to apply a file to a vhost that has their bindings.
 	requeuePrefix = delayPrefix + "requeue."
 
+	// DelaySorter is the exchange that hands a due message to its due queue.
+	DelaySorter = delayPrefix + "due"
 	// DelayRouter is the exchange that hands a due message to its own exchange or queue.
 	DelayRouter = requeuePrefix + "destinations"
 	// ForArgument names the queue of a due queue, or the exchange of a mirror.
@@ -46,7 +50,7 @@ var ErrNoQueueBound = errors.New("no queue of the topology is bound to receive i
 	"if another team's is, list that queue and its binding with `external: true`")
 
 // DueQueue names the queue through which delayed messages pass on their way to
-// a queue of the file. With no name, it is the one for other teams' queues.
+// a queue of the file. With no name, it is the shared one.
 func DueQueue(queue string) string { return dueQueuePrefix + shortHash(queue) }
 
 // DelayMirror names the mirror of an exchange.
@@ -67,7 +71,7 @@ type DelayedWay struct {
 	Headers map[string]any
 	// Waits is how many queues the message passes, each of which adds to its x-death header.
 	Waits int
-	// DueQueue is the last of them. A broker that lacks it would park the message.
+	// DueQueue is the last of them. A broker that lacks it has not been given this file.
 	DueQueue string
 	// Queues are those of the file that the message would reach now.
 	Queues []string
@@ -110,14 +114,15 @@ func (t *Topology) wayThrough(d time.Duration, queue string) (way DelayedWay, er
 		return way, err
 	}
 	way.Waits, way.DueQueue = len(way.Headers)+1, DueQueue(queue)
-	way.Headers[delayheader.DueQueue] = way.DueQueue
+	way.Headers[delayheader.Sorted], way.Headers[delayheader.DueQueue] = true, way.DueQueue
 	return way, nil
 }
 
 // likeliestFull chooses the queue in whose due queue a message is to wait, so
 // that it holds up as few others as possible if it is refused. A queue that
 // takes all of an exchange's messages is the last choice, as its due queue would
-// then hold everyone's. Among the rest, one with a length limit comes first.
+// then hold everyone's. Among the rest, one with a length limit comes first. If
+// several have one, any may be the full one, so the choice is the shared due queue.
 func (t *Topology) likeliestFull(trace routing.Trace) (choice string) {
 	best := 0
 	for _, hop := range trace.Hops {
@@ -135,6 +140,8 @@ func (t *Topology) likeliestFull(trace routing.Trace) (choice string) {
 			}
 			if rank > best {
 				best, choice = rank, q.Name
+			} else if rank == best && q.canBeFull && q.Name != choice {
+				choice = ""
 			}
 		}
 	}
@@ -145,20 +152,20 @@ func (o *Objects) addDueQueues(t *Topology) {
 	// It is not internal, because a Celery worker publishes a retry to the exchange
 	// that the task came by, with the task's headers.
 	o.addDelayExchange(DelayRouter, Inlet(DelayDeadQueue))
-	o.addDueQueue("")
+	o.addDelayExchange(DelaySorter, Inlet(DueQueue("")))
+	shared := Purpose{Role: RoleDelay}
+	o.Bindings = append(o.Bindings, BindingObject{
+		Purpose: shared, Source: DelayExit, Destination: DelaySorter, ToExchange: true, Arguments: matchAll(delayheader.Sorted, true),
+	})
+	o.addWaitingQueue(DueQueue(""), time.Millisecond, DelayRouter, shared)
+	o.addInlet(DueQueue(""), shared)
 	for _, q := range t.Queues {
-		o.addDueQueue(q.Name)
-		o.addDelayBinding(DelayRouter, q.Name, matchAll(delayheader.Queue, q.Name), Purpose{RoleDelay, q.Name})
+		name, purpose := DueQueue(q.Name), Purpose{RoleDelay, q.Name}
+		o.addWaitingQueue(name, time.Millisecond, DelayRouter, purpose)
+		o.Queues[len(o.Queues)-1].Arguments[ForArgument] = q.Name
+		o.addDelayBinding(DelaySorter, name, matchAll(delayheader.DueQueue, name), purpose)
+		o.addDelayBinding(DelayRouter, q.Name, matchAll(delayheader.Queue, q.Name), purpose)
 	}
-}
-
-func (o *Objects) addDueQueue(owner string) {
-	name, purpose := DueQueue(owner), Purpose{RoleDelay, owner}
-	o.addWaitingQueue(name, time.Millisecond, DelayRouter, purpose)
-	if owner != "" {
-		o.Queues[len(o.Queues)-1].Arguments[ForArgument] = owner
-	}
-	o.addDelayBinding(DelayExit, name, matchAll(delayheader.DueQueue, name), purpose)
 }
 
 // addMirror adds an exchange that no client can publish to, and that parks what it cannot route.

@@ -47,13 +47,15 @@ func TestGeneratedNames(t *testing.T) {
 	const dead, retry = "q.dead q.dead.in q.in", "q.dead q.dead.in q.in q.retry.1m30s q.retry.1m30s.in"
 	for file, want := range map[string]string{
 		"queues: {q: }": dead,
-		"queues: {q: {retry: {delays: [90s, 1m30s]}}}":                    retry,
-		"queues: {q: {retry: {delays: 90s}, dead_letter: none}}":          retry,
-		"queues: {q: {retry: {delays: 90s}, external: true}}":             retry,
-		"queues: {q: {retry: {delays: 1s}, dead_letter: {exchange: x}}}":  "q.in q.retry.1s q.retry.1s.in",
-		"queues: {q: {dead_letter: none}}\nroutes: [{task: t, queue: q}]": "q.in",
-		"queues: {q: {dead_letter: none}}":                                "",
-		"queues: {q: {external: true}, s: {type: stream}}":                "",
+		"queues: {q: {retry: {delays: [90s, 1m30s]}}}":                                                    retry,
+		"queues: {q: {retry: {delays: 90s}, dead_letter: none}}":                                          retry,
+		"queues: {q: {retry: {delays: 90s}, external: true}}":                                             retry,
+		"queues: {q: {retry: {delays: 1s}, dead_letter: {exchange: x}}}":                                  "q.in q.retry.1s q.retry.1s.in",
+		"queues: {q: {dead_letter: none}}\nroutes: [{task: t, queue: q}]":                                 "q.in",
+		"queues: {q: {dead_letter: none}}":                                                                "",
+		"queues: {q: {retry: {delays: 90s}, max_length: 1}}":                                              "q.dead q.dead.in q.in q.retry.1m30s q.retry.1m30s.in q.retry.1m30s.relayed q.retry.1m30s.relayed.in q.retry.due q.retry.due.in",
+		"queues: {q: {retry: {delays: 90s}, max_length: 1, type: classic, overflow: reject-publish-dlx}}": retry,
+		"queues: {q: {external: true}, s: {type: stream}}":                                                "",
 	} {
 		var got []string
 		objects := parse(t, file).Objects()
@@ -128,4 +130,11 @@ func TestDelayLadder(t *testing.T) {
 	if _, _, err := parse(t, "version: 1").Delay(time.Second, nil); !errors.Is(err, topology.ErrNoDelayedDelivery) {
 		t.Errorf("without delayed_delivery: %v", err)
 	}
+}
+
+// Waiting messages name these, so they are fixed.
+func TestHashedNames(t *testing.T) {
+	t.Parallel()
+	equal(t, "names", []string{topology.DueQueue(""), topology.DueQueue("q"), topology.DelayMirror("tasks", "fanout")},
+		[]string{"amqproute.delay.due.4oymiquy7qob", "amqproute.delay.due.ry24ftj36zsb", "amqproute.delay.requeue.5vy4tymlaohm"})
 }

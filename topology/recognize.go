@@ -50,10 +50,10 @@ func (q *QueueObject) GeneratedFor() (owner string, generated bool) {
 	return owner, true
 }
 
-// OfDelayLadder reports whether an exchange is a level of the delay ladder, its exit, its router or a mirror.
+// OfDelayLadder reports whether an exchange is a level of the delay ladder, its exit, its sorter, its router or a mirror.
 func (e *ExchangeObject) OfDelayLadder() bool {
 	_, isLevel := DelayLevel(e.Name)
-	return isLevel || e.Name == DelayExit || IsRouterOrMirror(e.Name)
+	return isLevel || e.Name == DelayExit || e.Name == DelaySorter || IsRouterOrMirror(e.Name)
 }
 
 // InletOf returns the queue whose [Inlet] an exchange is, going by its name and settings.

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/amqproute/amqproute/internal/delayheader"
+	"github.com/amqproute/amqproute/topology/internal/arg"
 )
 
 // When a full queue refuses a retry, the broker offers it again only after three
@@ -42,7 +43,8 @@ func canBeFull(s QueueSettings) bool {
 	reachable := func(limit Setting[int64], safetyNet int64) bool {
 		return limit.IsSet() && (!limit.ByPolicy() || limit.Value < safetyNet)
 	}
-	return s.RejectsWhenFull() && (reachable(s.MaxLength, safetyNetMessages) || reachable(s.MaxBytes, safetyNetBytes))
+	// With reject-publish-dlx, each try that found the queue full would park a copy.
+	return s.RejectsWhenFull() && s.Overflow.Value == arg.RejectPublish && (reachable(s.MaxLength, safetyNetMessages) || reachable(s.MaxBytes, safetyNetBytes))
 }
 
 // RelayObjects returns what a broker needs besides [Topology.Objects], for the
@@ -67,6 +69,6 @@ func (o *Objects) addRelay(t *Topology, q *Queue) {
 		o.addInlet(Relayed(plain), purpose)
 	}
 	if t.MaxDelay > 0 {
-		o.addDelayBinding(DelayExit, relay, matchAll(delayheader.DueQueue, relay), purpose)
+		o.addDelayBinding(DelaySorter, relay, matchAll(delayheader.DueQueue, relay), purpose)
 	}
 }

@@ -44,7 +44,7 @@ func (c *console) writeChanges(changes []reconcile.Change) {
 // forDelays reports whether an exchange or a binding is a part of the delayed messages' way.
 func forDelays(change reconcile.Change) bool {
 	_, isLevel := topology.DelayLevel(change.Name)
-	return isLevel || topology.IsRouterOrMirror(change.Name) || change.Binding != nil && topology.IsRouterOrMirror(change.Binding.Source)
+	return isLevel || change.Name == topology.DelaySorter || topology.IsRouterOrMirror(change.Name) || change.Binding != nil && topology.IsRouterOrMirror(change.Binding.Source)
 }
 
 func (c *console) writeChange(change reconcile.Change) {

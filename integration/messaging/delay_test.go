@@ -212,6 +212,38 @@ delayed_delivery: {max: 1s}`
 	equal(t, "replayed, arrived and left", fmt.Sprint(n, s.ready("c"), s.ready("a")+s.ready(topology.DelayDeadQueue)), fmt.Sprint(dropped, dropped, 0))
 }
 
+func TestAMessageWhoseDueQueueWasPrunedReachesItsOtherQueues(t *testing.T) {
+	t.Parallel()
+	s := stage(t, delayFile)
+	way, err := s.vhost.Topology.DelayedWay(brief, "tasks", "sms.code", nil)
+	must(t, err)
+	s.deleteQueue("sms")
+	s.deleteQueue(way.DueQueue)
+	s.channel(func(channel *amqp.Channel) error { // as one that is already in the ladder
+		return channel.Publish(way.Entry, "sms.code", false, false, amqp.Publishing{Headers: way.Headers})
+	})
+	s.awaitReady("audit", 1)
+	equal(t, "parked messages", s.ready(topology.DelayDeadQueue), 0)
+}
+
+func TestAFullQueueHoldsUpNoMessagesOfALimitedOneThatSharesSomeKeys(t *testing.T) {
+	t.Parallel()
+	s := stage(t, `
+exchanges: {tasks: {type: topic}}
+queues:
+  roomy: {max_length: 1000, bindings: [{exchange: tasks, keys: [both, own]}]}
+  small: {max_length: 1, type: classic, bindings: [{exchange: tasks, keys: [both]}]}
+routes: [{task: "#", exchange: tasks}]
+delayed_delivery: {max: 1s}`)
+	var seen diary
+	s.handle("roomy", seen.handler(nil))
+	must(t, s.pub.PublishBatch(t.Context(), slices.Repeat([]publisher.Message{{Task: "both", Delay: brief}}, 50)))
+	s.publish(publisher.Message{Task: "own", Delay: brief})
+	s.until("its own message has come", func() bool {
+		return slices.ContainsFunc(seen.all(), func(e entry) bool { return e.RoutingKey == "own" })
+	})
+}
+
 func TestAFileWithNoQueuesDelaysMessagesForAnotherTeams(t *testing.T) {
 	t.Parallel()
 	s := stage(t, `

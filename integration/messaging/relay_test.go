@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -11,6 +13,7 @@ import (
 	"time"
 
 	"github.com/amqproute/amqproute/consumer"
+	"github.com/amqproute/amqproute/internal/testbed"
 	"github.com/amqproute/amqproute/publisher"
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/reconcile"
@@ -95,4 +98,27 @@ func TestRetriesThatFellDueWithNoConsumerComeAtTheNextStart(t *testing.T) {
 	if attempts := seen.await(s, 2); attempts[1].Attempt != 2 || attempts[1].at.Sub(attempts[0].at) < 2*time.Second {
 		t.Errorf("attempt %d came after %s", attempts[1].Attempt, attempts[1].at.Sub(attempts[0].at))
 	}
+}
+
+func TestARelayIsPrunedUnderSteadyRetries(t *testing.T) {
+	t.Parallel()
+	s := work(t, "retry: {delays: [1s], max_retries: 1000}")
+	s.limitByPolicy("policies", "^work$", 100)
+	file := workFile("retry: {delays: [1s], max_retries: 1000}")
+	s.applyFile(file, reconcile.ApplyOptions{})
+	s.fill(5)
+	var seen diary
+	s.handle("work", seen.handler(failing))
+	s.until("the retries use the relay", func() bool { return s.ready(topology.Relayed("work.retry.1s")) > 0 })
+	testbed.Manage(t, s.vhost.ManagementURL, http.MethodDelete, "policies/"+url.PathEscape(s.vhost.Name)+"/limit", "")
+	s.until("the relay is gone", func() bool { // a run may find a message passing the relay queue
+		s.applyFile(file, reconcile.ApplyOptions{Prune: true})
+		channel, err := s.plain.Channel()
+		must(t, err)
+		defer channel.Close()
+		_, err = channel.QueueDeclarePassive(topology.RelayQueue("work"), true, false, false, false, nil)
+		return err != nil
+	})
+	before := seen.len()
+	s.until("all five are still retried", func() bool { return (&diary{entries: seen.all()[before:]}).distinct() == 5 })
 }

@@ -132,6 +132,7 @@ func TestFilesThatShareTheLadderLeaveEachOtherAlone(t *testing.T) {
 		s.apply(text)
 	}
 	before := s.live()
+	s.applyWith(files[3], reconcile.ApplyOptions{AMQPOnly: true})
 	for _, text := range files {
 		s.applyWith(text, reconcile.ApplyOptions{Prune: true})
 	}
@@ -140,6 +141,22 @@ func TestFilesThatShareTheLadderLeaveEachOtherAlone(t *testing.T) {
 	require.True(t, s.delayByName(files[1], time.Second, "b"))
 	s.awaitReady("b", 1)
 	require.Equal(t, 1, s.ready("a"))
+}
+
+func TestPruningLeavesTheLadderOfAnotherTeam(t *testing.T) {
+	t.Parallel()
+	const ours = "owns: [a.*]\ndelayed_delivery: {max: 1s}\nqueues: {a.q: {}, %s}"
+	for name, files := range map[string][2]string{
+		"whose queue is external": {delaying("b.q", "", "8s"), fmt.Sprintf(ours, "b.q: {external: true}")},
+		"that has no queue":       {"exchanges: {b.events: {type: topic}}\ndelayed_delivery: {max: 8s}", fmt.Sprintf(ours, "")},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newSite(t)
+			s.apply(files[0])
+			s.applyWith(files[1], reconcile.ApplyOptions{Prune: true})
+			require.Empty(t, lines(s.plan(files[0])))
+		})
+	}
 }
 
 func TestPruningAQueueAndItsExchangeTakesWhatWasGeneratedForThem(t *testing.T) {

@@ -25,7 +25,8 @@ func Address(e *outbox.Envelope, topo *topology.Topology, d time.Duration, way t
 			return fmt.Errorf("%w (key %q): the broker lacks queue %q; run `amqproute apply`", outbox.ErrUnroutable, e.Key, way.DueQueue)
 		}
 		unapplied()
-		maps.DeleteFunc(e.Headers, func(name string, _ any) bool { return delayheader.Is(name) })
+		// The other headers stay, so that a replay finds its exchange if those queues are gone.
+		delete(e.Headers, delayheader.Sorted)
 		maps.Copy(e.Headers, byName)
 		return nil
 	}}

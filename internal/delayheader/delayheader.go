@@ -18,6 +18,8 @@ const (
 )
 
 const (
+	// Sorted is true if the message goes from the end of the ladder through a due queue.
+	Sorted = waitPrefix + "sorted"
 	// DueQueue names the queue that takes the message from the end of the ladder.
 	DueQueue = waitPrefix + "in"
 	// Exchange names the exchange that routes the message when it is due.

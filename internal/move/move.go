@@ -50,7 +50,7 @@ type Job struct {
 	Visit    func(*amqp.Delivery) Step // called in queue order, from one goroutine
 	Progress func(Counts)              // optional
 	// Unordered gives up the order of the messages that are kept, which spares
-	// fetching those behind them and waiting until they are back.
+	// fetching those behind them, and a long wait if another pass takes them.
 	Unordered bool
 	// Commit, if set, runs after the last visit. If it succeeds, the messages
 	// that Visit kept are removed after all.

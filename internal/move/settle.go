@@ -87,7 +87,13 @@ func (p *pass) ack(tags []uint64) (err error) {
 // returns, the queue shows them to the next pass.
 func (p *pass) putBack() error {
 	slices.SortFunc(p.kept, func(a, b held) int { return cmp.Compare(a.tag, b.tag) })
-	paced := !p.shared && !p.Unordered // other consumers take messages as they come back
+	// Other consumers take messages as they come back, so the count may never show
+	// them. The wait also proves that the queue has the acks that went before, of
+	// which it loses all but 32 if the channel closes at once.
+	paced := !p.shared
+	if p.Unordered {
+		paced, p.patience = true, time.Second
+	}
 	// The first nack goes alone, since acks may still be under way before it.
 	for nacks := 1; len(p.kept) > 0; nacks = nacksUnderWay {
 		want, err := p.ready()

@@ -79,7 +79,7 @@ func isOfRelay(name string) bool {
 // isOptional reports whether an object is a generated one that release 0.1 does
 // not make, and that apply adds with no flag.
 func isOptional(name string) bool {
-	return isOfRelay(name) || topology.IsDueQueue(name) || topology.IsRouterOrMirror(name)
+	return isOfRelay(name) || topology.IsDueQueue(name) || name == topology.DelaySorter || topology.IsRouterOrMirror(name)
 }
 
 // addsOptional reports whether a change creates such an object, one of its bindings, or a level's guard.
@@ -125,7 +125,7 @@ func (f *folding) foldLadder(o *topology.Objects) {
 	if len(levels) == 0 {
 		return
 	}
-	f.claim(theLadder, topology.DelayDeadQueue)
+	f.claim(theLadder, topology.DelayDeadQueue, topology.DueQueue(""))
 	for _, e := range o.Exchanges {
 		if e.OfDelayLadder() {
 			f.owners[exchange(e.Name)] = theLadder

@@ -35,6 +35,7 @@ func (r *run) applyBlind(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	everything := Diff(r.topo, &Live{VHost: r.vhost, Missing: true, BrokerVersion: versionOf(r.conn)}).Changes
+	everything = slices.DeleteFunc(everything, r.ownerHasDueQueue)
 	absent, err := r.survey(ctx, filter(everything, func(c Change) bool { return c.Kind == Exchange || c.Kind == Queue }))
 	if err != nil {
 		return nil, err
@@ -65,6 +66,21 @@ func (r *run) applyBlind(ctx context.Context) (*Plan, error) {
 		}
 		return nil
 	})
+}
+
+// ownerHasDueQueue is [comparison.ownerHasBound] for a run that cannot see bindings.
+func (r *run) ownerHasDueQueue(c Change) bool {
+	if c.binding == nil {
+		return false
+	}
+	name, byName := namedQueue(c.binding)
+	if q, listed := r.topo.Queue(name); !byName || !listed || !q.External {
+		return false
+	}
+	ch := &channel{conn: r.conn}
+	defer ch.close()
+	_, err := ch.inspect(name + ".due")
+	return err == nil
 }
 
 // checkSupportByAMQP refuses what the broker's version or a trial rules out.

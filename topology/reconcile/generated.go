@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/amqproute/amqproute/internal/management"
 	"github.com/amqproute/amqproute/topology"
 )
 
@@ -94,27 +95,32 @@ func (d *comparison) claimToExchange(name string) claim {
 	return d.claimFor(queue)
 }
 
-// findLadderOwner reports whether the file uses the delay ladder, or used to,
-// and no other file's queue is connected to it. All of a vhost's files share one.
+// findLadderOwner reports whether the file uses the delay ladder, or used to, and
+// nothing of another file's is connected to it. All of a vhost's files share one.
 func (d *comparison) findLadderOwner() bool {
 	ours := d.topo.MaxDelay > 0
-	for _, b := range d.live.Objects.Bindings {
-		if b.Source != topology.DelayExit || b.ToExchange || d.have.queues[b.Destination] == nil {
-			continue
-		}
-		queue := b.Destination
-		if owner, generated := d.have.queues[queue].GeneratedFor(); generated {
-			queue = owner
-		}
-		switch wanted := d.want.queues[queue]; {
-		case d.have.queues[queue] == nil:
-		case wanted != nil && (!wanted.External || d.topo.MaxDelay > 0), wanted == nil && d.owns(queue):
+	for i := range d.live.Objects.Bindings {
+		b := &d.live.Objects.Bindings[i]
+		if queue, byName := namedQueue(b); byName && d.have.queues[queue] != nil {
+			if wanted := d.want.queues[queue]; wanted == nil && !d.owns(queue) || wanted != nil && wanted.External {
+				return false
+			}
 			ours = true
-		default:
+		}
+		if b.Source == topology.DelayRouter && b.ToExchange && d.want.bindings[identify(b)] == nil && !d.usesExchange(b.Destination) {
 			return false
 		}
 	}
 	return ours
+}
+
+// usesExchange reports whether the file may be the one that connected an exchange to the delay router.
+func (d *comparison) usesExchange(name string) bool {
+	if isBuiltin(name) {
+		return slices.ContainsFunc(d.wanted.Bindings, func(b topology.BindingObject) bool { return b.Source == name })
+	}
+	wanted := d.want.exchanges[name]
+	return topology.IsRouterOrMirror(name) || wanted != nil && !wanted.External || wanted == nil && d.owns(name)
 }
 
 // namedQueue returns the queue whose messages a binding takes by name from the
@@ -199,6 +205,17 @@ func (r *run) removeSuperseded(ctx context.Context, d *comparison) (*comparison,
 
 func supersededBindings(plan *Plan) []*Change {
 	return filter(plan.removals(Binding), func(c *Change) bool { return c.Needs == "" })
+}
+
+// closeRelays unbinds the relayed retry queues that are to be removed, which would
+// never drain while retries keep entering. Consumers then use the plain ones.
+func (r *run) closeRelays(ctx context.Context, d *comparison) error {
+	relayed := filter(d.plan.removals(Queue), func(c *Change) bool {
+		return c.Generated && strings.HasSuffix(c.Name, topology.Relayed(""))
+	})
+	ch := &channel{conn: r.conn}
+	defer ch.close()
+	return r.unbind(ctx, ch, filter(boundTo(d.live.bindings, relayed), func(b management.Binding) bool { return b.Source != "" }))
 }
 
 // guardLevels gives the levels of the delay ladder that are about to lose their

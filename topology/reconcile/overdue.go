@@ -34,7 +34,7 @@ func overdueIn(q *management.Totals, n count) (o Overdue, found bool) {
 	case owner == "":
 		o.Reason = "no queue is bound to receive them, or one is full" + again
 	case topology.IsDueQueue(q.Name):
-		o.Reason = fmt.Sprintf("queue %s, or another that takes the same messages, is full or unavailable", owner) + again
+		o.Reason = fmt.Sprintf("queue %s, or another that takes the same messages, is full or missing", owner) + again
 	default:
 		o.Reason = fmt.Sprintf("queue %s is full or missing", owner) + again
 	}

@@ -72,6 +72,9 @@ func (r *run) removeBindings(ctx context.Context, d *comparison, changes []*Chan
 // The bindings that dead letters come through go in a second round, when no
 // queue is left that could need them.
 func (r *run) retireQueues(ctx context.Context, d *comparison) ([]Change, error) {
+	if err := r.closeRelays(ctx, d); err != nil {
+		return nil, err
+	}
 	if err := r.awaitDraining(ctx, d.plan.removals(Queue)); err != nil {
 		return nil, err
 	}
