@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/amqproute/amqproute/internal/outbox"
@@ -32,19 +33,30 @@ func (l *lane) parkInsteadOfLongHold(d *delivery, o Outcome) Outcome {
 	return Outcome{Action: Parked, Reason: wire.ReasonFailed, Err: err, Duration: o.Duration}
 }
 
-// parksRejected reports whether the broker sends a rejected message to the place
-// where this queue parks. Any place but a dead queue is the queue's dead-letter exchange.
+// parksRejected reports whether a message can be parked by rejecting it. Nothing
+// confirms that, so the broker must keep the message until it has arrived, or else
+// send it to a dead queue of ours. Any other exchange may lead nowhere.
 func (p *plan) parksRejected() bool {
 	_, hasDeadQueue := p.queue.DeadQueue()
-	return p.deadLetters() || !hasDeadQueue
+	return p.deadLetters() && (hasDeadQueue || p.settings.AtLeastOnce())
 }
 
-// fitToPark spills the headers of a copy that is too large for the dead queue, unless the broker
-// can park the original, whose body every client can then still read.
+// fitToPark makes a copy fit the frame, unless the broker can park the original.
+// Other clients may read a dead-letter exchange that is not ours, so a copy for
+// one gives up its history before its headers are spilled into the body.
 func (l *lane) fitToPark(d *delivery, e outbox.Envelope) outbox.Envelope {
-	if !d.plan.parksRejected() {
-		wire.Spill(&e.Publishing, l.engine.box.FrameLimit())
+	limit := l.engine.box.FrameLimit()
+	if d.plan.parksRejected() || wire.Fits(&e.Publishing, limit) {
+		return e
 	}
+	if _, hasDeadQueue := d.plan.queue.DeadQueue(); !hasDeadQueue {
+		bare := e
+		bare.Headers = maps.Clone(e.Headers)
+		if wire.Forget(bare.Headers); wire.Trim(&bare.Publishing, limit) {
+			return bare
+		}
+	}
+	wire.Spill(&e.Publishing, limit)
 	return e
 }
 

@@ -165,6 +165,28 @@ policies:
 	s.requireWhole("full", s.consume("graves", nil).await(s, 1)["full"].Headers)
 }
 
+func TestAMessageTooLargeToCopyIsKeptWhileItsDeadLetterExchangeLeadsNowhere(t *testing.T) {
+	s := stage(t, `version: 1
+exchanges: {tasks: {type: topic}, graveyard: {type: fanout}}
+queues:
+  work: {bindings: [{exchange: tasks, keys: ["#"]}], dead_letter: policy, prefetch: 10}
+  graves: {}
+policies:
+  bury: {pattern: ^work$, definition: {dead-letter-exchange: graveyard}}
+`)
+	s.send("tasks", amqp.Publishing{Body: []byte("full"), Headers: awkward["full"]})
+	s.send("tasks", amqp.Publishing{Body: []byte("small")})
+	s.consume("work", consumer.Permanent(errors.New("never"))).await(s, 2)
+	conn, err := amqp.Dial(s.url)
+	require.NoError(t, err)
+	defer conn.Close()
+	channel, err := conn.Channel()
+	require.NoError(t, err)
+	require.NoError(t, channel.QueueBind("graves", "", "graveyard", false, nil))
+	s.consume("work", consumer.Permanent(errors.New("never")))
+	s.requireWhole("full", s.consume("graves", nil).await(s, 2)["full"].Headers)
+}
+
 func TestAMessageTooLargeToCopyGivesWayWhereNothingIsParked(t *testing.T) {
 	s := stage(t, workFile("prefetch: 1, dead_letter: none, arguments: {x-consumer-timeout: 2000}"))
 	s.send("tasks", amqp.Publishing{Body: []byte("full"), Headers: awkward["full"]})
