@@ -78,7 +78,8 @@ func (s *session) resolve(ctx context.Context, name string, topo *topology.Topol
 	if refusal != nil {
 		return "", refusal
 	}
-	return "", fmt.Errorf("%w for %q in vhost %q: check the name, that the queue has dead_letter: auto or retries, and that the topology is applied",
+	return "", fmt.Errorf("%w for %q in vhost %q: check the name, that the queue has dead_letter: auto or retries, and that the topology is applied; "+
+		"if it has a dead-letter exchange of its own or from a policy, `amqproute status` names the queues behind that, which `amqproute consume` reads",
 		ErrNoDeadQueue, name, s.conn.Endpoint.VHost)
 }
 

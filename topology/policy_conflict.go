@@ -83,8 +83,10 @@ func (t *Topology) harmToDeclaredQueue(q *Queue, s QueueSettings, note noteHarm)
 		harmToDeadLettering(s, note)
 	}
 	for _, l := range s.losses() {
+		// Without the policy, such a queue would drop messages at least as soon.
+		raisesLimit := l.kind == lossByDeliveryLimit && q.Arguments[arg.DeliveryLimit] == nil && s.DeliveryLimit.Value >= defaultDeliveryLimit
 		if t.IsForeign(l.Source) {
-			note(l.Source, l.effect, l.kind != lossAtRestart && l.kind != lossByRetention)
+			note(l.Source, l.effect, l.kind != lossAtRestart && l.kind != lossByRetention && !raisesLimit)
 		}
 	}
 }

@@ -105,6 +105,8 @@ func TestAForeignPolicyThatDeletesMessagesIsAHazard(t *testing.T) {
 		{"dead_letter: none", "max-length: 9, overflow: reject-publish-dlx", "max-length drops"},
 		{"dead_letter: none, max_length: 9", "overflow: drop-head", "overflow drops"},
 		{"dead_letter: none, delivery_limit: -1", "delivery-limit: 3", "delivery-limit drops"},
+		{"dead_letter: none", "delivery-limit: 19", "delivery-limit drops"},
+		{"dead_letter: none", "delivery-limit: 50", "delivery-limit"},
 		{"dead_letter: {exchange: amq.fanout}", "overflow: drop-head", "overflow drops"},
 		{"dead_letter: none, type: classic", "max-length: 9, overflow: reject-publish", "max-length"},
 		{"dead_letter: none, type: classic, overflow: drop-head", "max-length: 9, overflow: reject-publish", "max-length drops"},
