@@ -95,7 +95,7 @@ func Return(ctx context.Context, channel *amqp.Channel, queue string, deliveries
 	if err != nil {
 		return err
 	}
-	p := &pass{Job: Job{Queue: queue}, channel: channel, stopped: true, patience: abortAfter}
+	p := &pass{Job: Job{Queue: queue}, channel: channel, stopped: true, patience: abortAfter, borrowed: true}
 	slices.SortFunc(deliveries, func(a, b *amqp.Delivery) int { return cmp.Compare(a.DeliveryTag, b.DeliveryTag) })
 	for i, d := range deliveries {
 		if i == 0 || d.ConsumerTag != deliveries[i-1].ConsumerTag {
@@ -127,6 +127,8 @@ type pass struct {
 	dry      bool // the queue has no more
 	shared   bool // the queue has other consumers
 	received int
+	lastTag  uint64
+	borrowed bool // the channel has had deliveries before the pass, which acks none
 	returned bool // the latest delivery had been delivered before
 	activity atomic.Int64
 	failure  error
@@ -234,7 +236,7 @@ func (p *pass) round(ctx context.Context, size int) error {
 	}
 	for d := range deliveries {
 		dry = false
-		p.visit(ctx, &d)
+		p.arrive(ctx, &d)
 	}
 	p.dry = dry
 	return nil
@@ -251,7 +253,7 @@ func (p *pass) receive(ctx context.Context, deliveries <-chan amqp.Delivery, siz
 				return false, errors.New("the broker stopped delivering: the queue or the connection is gone")
 			}
 			got, quiet, empty = got+1, 0, 0
-			p.visit(ctx, &d)
+			p.arrive(ctx, &d)
 		case <-idle.C:
 			if quiet += idleCheck; quiet == idleCheck {
 				continue
@@ -269,6 +271,16 @@ func (p *pass) receive(ctx context.Context, deliveries <-chan amqp.Delivery, siz
 		}
 	}
 	return false, nil
+}
+
+// arrive takes a delivery from the channel, on which tags come in
+// order. The client library drops those that arrive after a cancel. They go back
+// at once, or a multiple ack would take them along without a copy.
+func (p *pass) arrive(ctx context.Context, d *amqp.Delivery) {
+	for p.lastTag++; !p.borrowed && p.lastTag < d.DeliveryTag; p.lastTag++ {
+		_ = p.channel.Nack(p.lastTag, false, true) // a failure shows as the channel closing
+	}
+	p.visit(ctx, d)
 }
 
 func (p *pass) visit(ctx context.Context, d *amqp.Delivery) {
