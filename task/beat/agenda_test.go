@@ -135,7 +135,7 @@ func TestStoredFormats(t *testing.T) {
 	require.ErrorContains(t, decodeRecord(`[]`).entry("s").Problem, "cannot be read")
 
 	l := &ledger{log: slog.New(slog.DiscardHandler)}
-	const first = `{"version":1,"sequence":8,"schedules":{"s":{"when":"every 1m","through":"2027-01-02T12:00:00Z"}}}`
+	const first = `{"version":2,"sequence":8,"posts":{"s":[{"when":"every 1m","through":"2027-01-02T12:00:00Z","task":"t"}]}}`
 	c, err := l.newest([]amqp.Delivery{{Body: []byte(first)}, {Body: []byte(`{"version":2,"sequence":7}`)}, {Body: []byte(`hello`)}})
 	require.NoError(t, err)
 	c.post(Entry{Name: "s", Task: "t", reaches: []string{"q"}}, nil).Leader = "me"

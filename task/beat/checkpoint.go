@@ -44,21 +44,13 @@ type mark struct {
 	Paused bool `json:"paused,omitempty"`
 }
 
-// decodeCheckpoint also reads version 1, which has one mark for each name.
 func decodeCheckpoint(data []byte) (*checkpoint, error) {
-	var stored struct {
-		checkpoint
-		Marks map[string]mark `json:"schedules"`
-	}
-	if err := decodeVersioned(data, checkpointVersion, &stored); err != nil {
+	c := &checkpoint{}
+	if err := decodeVersioned(data, checkpointVersion, c); err != nil {
 		return nil, err
 	}
-	c := &stored.checkpoint
 	if c.Posts == nil {
 		c.Posts = map[string][]*post{}
-	}
-	for name, m := range stored.Marks {
-		c.Posts[name] = []*post{{mark: m}}
 	}
 	for _, posts := range c.Posts {
 		if slices.Contains(posts, nil) {
@@ -77,7 +69,7 @@ func (c *checkpoint) encode() ([]byte, error) {
 // same name and task is another application's if the file has none of its queues.
 func (c *checkpoint) post(e Entry, inFile func(queue string) bool) *post {
 	i := slices.IndexFunc(c.Posts[e.Name], func(p *post) bool {
-		return p.Task == "" || p.Task == e.Task && (len(p.Queues) == 0 || slices.ContainsFunc(p.Queues, inFile))
+		return p.Task == e.Task && (len(p.Queues) == 0 || slices.ContainsFunc(p.Queues, inFile))
 	})
 	if i < 0 {
 		i, c.Posts[e.Name] = len(c.Posts[e.Name]), append(c.Posts[e.Name], &post{})
