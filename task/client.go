@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -72,7 +71,8 @@ func (c *Config) connectionName(role string) string {
 // check fills in the defaults.
 func (c *Config) check() error {
 	c.Results, c.ResultExpiry = cmp.Or(c.Results, ResultsByReply), cmp.Or(c.ResultExpiry, result.DefaultExpiry)
-	c.Logger, c.Observers = cmp.Or(c.Logger, slog.Default()), slices.Clone(c.Observers)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	c.Observers = guarded(c.Observers, c.Logger)
 	switch {
 	case c.Topology == nil:
 		return errors.New("Config.Topology is nil: tasks take their routes from it, so load it with topology.Load")

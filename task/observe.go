@@ -2,6 +2,8 @@ package task
 
 import (
 	"context"
+	"log/slog"
+	"runtime/debug"
 	"time"
 
 	"github.com/amqproute/amqproute/task/protocol"
@@ -38,9 +40,26 @@ type Event struct {
 }
 
 // Observer sees events on the goroutine that causes them. It must not block.
+// A panic in it is logged, and affects neither the task nor the other observers.
 type Observer func(Event)
 
 type observers []Observer
+
+// guarded returns a copy of the list in which each observer recovers from its panics.
+func guarded(list []Observer, log *slog.Logger) []Observer {
+	safe := make([]Observer, len(list))
+	for i, observe := range list {
+		safe[i] = func(e Event) {
+			defer func() {
+				if value := recover(); value != nil {
+					log.Error("recovered from a panic in an observer", "stage", e.Stage, "panic", value, "stack", string(debug.Stack()))
+				}
+			}()
+			observe(e)
+		}
+	}
+	return safe
+}
 
 func (list observers) notify(e Event) {
 	for _, observe := range list {
