@@ -138,3 +138,21 @@ func TestQueueThatGivesNoTotalsIsStillListed(t *testing.T) {
 	require.NoError(t, err)
 	require.Equal(t, []Totals{{Queue: Queue{Name: "up"}, Messages: new(0)}, {Queue: Queue{Name: "silent"}}}, totals)
 }
+
+func TestTotalsAreAskedForAgainIfTheyLeaveAQueueOut(t *testing.T) {
+	var asked atomic.Int64
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		answer := `[{"name": "s", "type": "stream"}, {"name": "q", "type": "classic", "messages": 7}]`
+		if r.URL.Query().Has("enable_queue_totals") && asked.Add(1) == 1 {
+			answer = `[{"name": "s", "type": "stream"}]`
+		}
+		_, _ = w.Write([]byte(answer))
+	}))
+	defer api.Close()
+	client, err := New(Options{URL: api.URL})
+	require.NoError(t, err)
+	totals, err := client.Totals(t.Context(), "/")
+	require.NoError(t, err)
+	require.Equal(t, new(7), totals[1].Messages)
+	require.EqualValues(t, 2, asked.Load(), "a stream never has counts, so it is no reason to ask again")
+}

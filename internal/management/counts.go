@@ -3,6 +3,9 @@ package management
 import (
 	"context"
 	"slices"
+	"time"
+
+	"github.com/amqproute/amqproute/internal/broker"
 )
 
 // withTotals asks each queue itself, and not the statistics database.
@@ -26,10 +29,27 @@ func (t Totals) Down() bool {
 	return slices.Contains([]string{"down", "minority", "stopped", "crashed"}, t.State)
 }
 
-// Totals lists a vhost's queues with the freshest counts that the API has. The
-// API's own list can leave out a queue that does not answer, which would then pass
-// for deleted. So it is completed from the list of the queues that exist.
-func (c *Client) Totals(ctx context.Context, vhost string) ([]Totals, error) {
+// A busy broker can leave a queue out of the totals, or give it no counts, and
+// has them a moment later.
+const (
+	totalsTries = 4
+	totalsPause = 250 * time.Millisecond
+)
+
+// Totals lists a vhost's queues with the freshest counts that the API has. A queue
+// that the API's list leaves out would pass for deleted, so it is completed from
+// the list of the queues that exist.
+func (c *Client) Totals(ctx context.Context, vhost string) (totals []Totals, err error) {
+	for try := 1; ; try++ {
+		totals, err = c.totalsOnce(ctx, vhost)
+		complete := !slices.ContainsFunc(totals, func(t Totals) bool { return t.Messages == nil && !t.Down() && t.Type != "stream" })
+		if err != nil || complete || try == totalsTries || !broker.Sleep(ctx, totalsPause) {
+			return totals, err
+		}
+	}
+}
+
+func (c *Client) totalsOnce(ctx context.Context, vhost string) ([]Totals, error) {
 	totals, err := get[[]Totals](ctx, c, path("queues", vhost)+withTotals)
 	if err != nil {
 		return nil, err
