@@ -125,7 +125,7 @@ func (o *Objects) addLadder(t *Topology) {
 	for _, q := range t.Queues {
 		purpose, destination := Purpose{RoleDelay, q.Name}, q.Name
 		if q.buffered { // a few messages refused by a full queue would stall a level for everyone
-			destination = q.Name + dueSuffix
+			destination = BufferQueue(q.Name)
 			o.addWaitingQueue(destination, time.Millisecond, Inlet(q.Name), purpose)
 		}
 		o.addDelayBinding(DelayExit, destination, matchAll(DestinationHeader(q.Name), true), purpose)

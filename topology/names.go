@@ -38,6 +38,10 @@ func (q *Queue) DeadQueue() (name string, ok bool) {
 
 func deadName(queue string) string { return queue + deadSuffix }
 
+// BufferQueue names Q.due, in which the messages that were delayed for a queue by
+// name wait for room. Other delayed messages pass a [DueQueue].
+func BufferQueue(queue string) string { return queue + dueSuffix }
+
 // RetryQueue returns the name of the retry queue that holds a message for
 // exactly this delay, if the queue has one.
 func (q *Queue) RetryQueue(delay time.Duration) (name string, ok bool) {
@@ -55,6 +59,6 @@ func (q *Queue) RetryDelays() []time.Duration {
 // HoldsFor reports whether holder is named like a generated queue in which
 // messages wait out a retry or a delay on their way to queue.
 func HoldsFor(holder, queue string) bool {
-	return strings.HasPrefix(holder, queue+retryInfix) || holder == queue+dueSuffix ||
+	return strings.HasPrefix(holder, queue+retryInfix) || holder == BufferQueue(queue) ||
 		strings.HasPrefix(holder, delayPrefix) && queue != DelayDeadQueue
 }

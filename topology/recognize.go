@@ -62,6 +62,19 @@ func (e *ExchangeObject) InletOf() (queue string, ok bool) {
 	return queue, ok && queue != "" && e.Type == routing.Fanout && e.Durable && !e.AutoDelete && !e.Internal && len(e.Arguments) == 0
 }
 
+// DelayedByName returns the queue whose messages a binding takes by name from the
+// end of the delay ladder. The binding leads to that queue, or to its [BufferQueue].
+func (b *BindingObject) DelayedByName() (queue string, ok bool) {
+	if b.Source == DelayExit && !b.ToExchange {
+		for _, queue := range []string{b.Destination, strings.TrimSuffix(b.Destination, dueSuffix)} {
+			if b.Arguments[DestinationHeader(queue)] != nil {
+				return queue, true
+			}
+		}
+	}
+	return "", false
+}
+
 // IsDueQueue reports whether a name has the form that [DueQueue] gives.
 func IsDueQueue(name string) bool { return strings.HasPrefix(name, dueQueuePrefix) }
 

@@ -137,8 +137,7 @@ func (f *folding) foldLadder(o *topology.Objects) {
 		}
 	}
 	for _, b := range o.Bindings {
-		limited, buffered := strings.CutSuffix(b.Destination, ".due")
-		if b.Source == topology.DelayExit && buffered && b.Arguments[topology.DestinationHeader(limited)] != nil {
+		if limited, byName := b.DelayedByName(); byName && limited != b.Destination {
 			f.owners[queue(b.Destination)], f.owners[exchange(topology.Inlet(limited))] = theLadder, theLadder
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/amqproute/amqproute/internal/broker"
+	"github.com/amqproute/amqproute/topology"
 )
 
 // unverified is what AMQP alone cannot show.
@@ -73,13 +74,13 @@ func (r *run) ownerHasDueQueue(c Change) bool {
 	if c.binding == nil {
 		return false
 	}
-	name, byName := namedQueue(c.binding)
+	name, byName := c.binding.DelayedByName()
 	if q, listed := r.topo.Queue(name); !byName || !listed || !q.External {
 		return false
 	}
 	ch := &channel{conn: r.conn}
 	defer ch.close()
-	_, err := ch.inspect(name + ".due")
+	_, err := ch.inspect(topology.BufferQueue(name))
 	return err == nil
 }
 

@@ -101,7 +101,7 @@ func (d *comparison) findLadderOwner() bool {
 	ours := d.topo.MaxDelay > 0
 	for i := range d.live.Objects.Bindings {
 		b := &d.live.Objects.Bindings[i]
-		if queue, byName := namedQueue(b); byName && d.have.queues[queue] != nil {
+		if queue, byName := b.DelayedByName(); byName && d.have.queues[queue] != nil {
 			if wanted := d.want.queues[queue]; wanted == nil && !d.owns(queue) || wanted != nil && wanted.External {
 				return false
 			}
@@ -123,28 +123,15 @@ func (d *comparison) usesExchange(name string) bool {
 	return topology.IsRouterOrMirror(name) || wanted != nil && !wanted.External || wanted == nil && d.owns(name)
 }
 
-// namedQueue returns the queue whose messages a binding takes by name from the
-// end of the delay ladder. It leads to that queue, or to its Q.due.
-func namedQueue(b *topology.BindingObject) (queue string, ok bool) {
-	if b.Source == topology.DelayExit && !b.ToExchange {
-		for _, queue := range []string{b.Destination, strings.TrimSuffix(b.Destination, ".due")} {
-			if b.Arguments[topology.DestinationHeader(queue)] != nil {
-				return queue, true
-			}
-		}
-	}
-	return "", false
-}
-
 // ownerHasBound reports whether a wanted binding is for an external queue that
 // its owner's file connects through Q.due. Both would deliver each message twice.
 func (d *comparison) ownerHasBound(b *topology.BindingObject) bool {
-	queue, byName := namedQueue(b)
+	queue, byName := b.DelayedByName()
 	if !byName || !d.want.queues[queue].External {
 		return false
 	}
 	throughDue := *b
-	throughDue.Destination += ".due"
+	throughDue.Destination = topology.BufferQueue(b.Destination)
 	return d.have.bindings[identify(&throughDue)] != nil
 }
 
@@ -152,7 +139,7 @@ func (d *comparison) ownerHasBound(b *topology.BindingObject) bool {
 // makes a delayed message arrive twice or where a prompt one would not. Removing
 // it loses nothing, and so needs no flag.
 func (d *comparison) superseded(b *topology.BindingObject) bool {
-	if queue, byName := namedQueue(b); byName {
+	if queue, byName := b.DelayedByName(); byName {
 		wanted := d.want.queues[queue]
 		return d.topo.MaxDelay > 0 && wanted != nil && !wanted.External && !wanted.Generated()
 	}
@@ -185,13 +172,13 @@ func (r *run) removeSuperseded(ctx context.Context, d *comparison) (*comparison,
 	unbound := map[string]bool{}
 	for _, c := range d.plan.Changes {
 		if c.Action == Create && c.Kind == Binding {
-			if queue, byName := namedQueue(c.binding); byName {
+			if queue, byName := c.binding.DelayedByName(); byName {
 				unbound[queue] = true
 			}
 		}
 	}
 	ready := filter(supersededBindings(d.plan), func(c *Change) bool {
-		queue, _ := namedQueue(c.binding)
+		queue, _ := c.binding.DelayedByName()
 		return !unbound[queue]
 	})
 	if len(ready) == 0 {

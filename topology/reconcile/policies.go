@@ -3,7 +3,6 @@ package reconcile
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/amqproute/amqproute/topology"
 	"github.com/amqproute/amqproute/topology/internal/arg"
@@ -104,9 +103,6 @@ func describeConflict(topo *topology.Topology, c topology.PolicyConflict, others
 	return text
 }
 
-// policyKey is how a policy spells a queue argument.
-func policyKey(argument string) string { return strings.TrimPrefix(argument, "x-") }
-
 // A dependence is an object's need of an exchange for messages that it passes on.
 type dependence struct {
 	kind     Kind
@@ -130,7 +126,7 @@ func dependences(queues []topology.QueueObject, exchanges []topology.ExchangeObj
 		note(Exchange, e.Name, e.Arguments[arg.Alternate])
 	}
 	for _, p := range all {
-		note(Policy, p.Name, p.Definition[policyKey(arg.DeadExchange)])
+		note(Policy, p.Name, p.Definition[arg.PolicyKey(arg.DeadExchange)])
 		note(Policy, p.Name, p.Definition[arg.Alternate])
 	}
 	return found
